@@ -1,0 +1,1 @@
+"""The graph engine: it knows no HTTP and no SQL."""

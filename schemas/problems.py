@@ -1,0 +1,101 @@
+"""The one tree of errors that users see, and their form on the wire (RFC 9457)."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any, ClassVar
+
+from pydantic import ValidationError
+
+from schemas.base import Schema
+
+
+class Fault(Schema):
+    """One thing that is wrong."""
+
+    code: str
+    """Stable, for programs to test."""
+    node: str | None = None
+    """The user's name for the node at fault."""
+    message: str
+    """The cause, and the way out."""
+
+
+class Problem(Schema):
+    """The body of every error."""
+
+    title: str
+    status: int
+    errors: list[Fault] = []
+
+
+class Refusal(Exception):
+    """An error that is told to the user. A subclass names its title and HTTP status."""
+
+    title: ClassVar[str] = "The request was refused"
+    status: ClassVar[int] = 422
+
+    def __init__(self, *faults: Fault) -> None:
+        super().__init__(*faults)
+        self.faults = faults
+
+    @classmethod
+    def of(cls, code: str, message: str, node: str | None = None) -> "Refusal":
+        return cls(Fault(code=code, node=node, message=message))
+
+    def problem(self) -> Problem:
+        return Problem(title=self.title, status=self.status, errors=list(self.faults))
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{fault.node}: {fault.message}" if fault.node else fault.message
+            for fault in self.faults
+        )
+
+
+class Unreadable(Refusal):
+    title = "The body does not parse"
+    status = 400
+
+
+class UnknownBlob(Refusal):
+    title = "There is no such blob"
+    status = 404
+
+
+class InvalidGraph(Refusal):
+    title = "The graph is invalid"
+
+
+class InvalidModel(Refusal):
+    title = "The model is invalid"
+
+
+class InvalidInputs(Refusal):
+    title = "The inputs do not fit the model"
+
+
+class RunFailed(Refusal):
+    title = "The run failed"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append that offers the nearest known name, or nothing."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(name.lower(), by_lower, n=1)
+    return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+
+
+def describe_location(location: Sequence[int | str]) -> str:
+    """Write a path into a document as users would: `nodes[3].inputs`."""
+    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in location).lstrip(".")
+
+
+def describe_error(error: Any, within: Sequence[int | str] = ()) -> str:
+    """One entry of a pydantic error as a sentence that starts with its place."""
+    place = describe_location([*within, *error["loc"]]) or "The document"
+    message = "there is no such field" if error["type"] == "extra_forbidden" else error["msg"]
+    return f"{place}: {message.removeprefix('Value error, ').rstrip('.')}."
+
+
+def validation_faults(error: ValidationError, code: str = "invalid_field") -> list[Fault]:
+    return [Fault(code=code, message=describe_error(entry)) for entry in error.errors()]

@@ -1,0 +1,86 @@
+"""The answer to a compile."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from schemas.base import Digest, Schema
+
+
+# Rows are plain dicts, because there is one for each node.
+class Rejection(TypedDict):
+    engine: str
+    reason: str
+
+
+class Assignment(TypedDict):
+    """What became of one of the user's nodes."""
+
+    node: str
+    op: str
+    engine: str | None
+    kernel: NotRequired[str]
+    removed_by: NotRequired[str]
+    rejected: list[Rejection]
+    op_version: NotRequired[str]
+
+
+class Port(Schema):
+    """An input or output of a built model."""
+
+    name: str
+    dtype: str
+    shape: list[int | None] | None
+    """Null stands for a size, or a rank, that is known only at run time."""
+    optional: bool = False
+    """An input with a default."""
+
+
+class SubmodelSummary(Schema):
+    process_engine: str
+    logic_device_id: str | None
+    redundant_logic_device_id: str | None
+
+
+class GearSummary(Schema):
+    binding: dict[str, int | list[int]]
+    inputs: list[Port]
+    outputs: list[Port]
+    estimated_latency_us: float
+
+
+class DynamicPart(Schema):
+    """Kernels that are sized at run time. The arena and the estimate leave them out."""
+
+    caused_by: list[str]
+    """The nodes whose shapes first depend on values."""
+    kernels: list[str]
+    note: str
+
+
+class ModelSummary(Schema):
+    """A built model. Where it has gears, the figures are those of one, by default the largest."""
+
+    url: str
+    name: str
+    target: str
+    inputs: list[Port]
+    outputs: list[Port]
+    gears: list[GearSummary]
+    submodels: list[SubmodelSummary]
+    kernels: int
+    streams: int
+    events: int
+    arena_bytes: int
+    arena_lower_bound_bytes: int
+    weight_bytes: int
+    estimated_latency_us: float
+    dynamic: DynamicPart | None = None
+
+
+class CompileReport(Schema):
+    model_id: Digest
+    cached: bool
+    assignments: list[Assignment]
+    """One row for each top-level node, in the request's order."""
+    model: ModelSummary

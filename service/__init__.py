@@ -1,0 +1,1 @@
+"""The HTTP service, its farm and its store."""
