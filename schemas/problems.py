@@ -18,6 +18,8 @@ class Fault(Schema):
     """The user's name for the node at fault."""
     message: str
     """The cause, and the way out."""
+    location: str | None = None
+    """For `missing_external_data`: the data file, as the model names it."""
 
 
 class Problem(Schema):

@@ -1,0 +1,116 @@
+"""Ops that give the same elements another shape."""
+
+from math import prod
+from typing import ClassVar
+
+import numpy as np
+
+from engines.ir.dtypes import Array
+from engines.ir.graph import Value
+from engines.ir.op import Op, op
+from engines.ir.types import UNKNOWN, Shape, ShapeError, normalize_axes
+
+
+@op
+class Identity(Op):
+    """Give the input as it is."""
+
+    unit = "view"
+
+    def compute(self, data: Array) -> Array:
+        return data
+
+
+@op
+class Reshape(Op):
+    """Give the elements a new shape, in which -1 is what is left and 0 copies a dimension."""
+
+    unit = "view"
+    allowzero: int = 0
+
+    def infer_shape(self, data: Value, shape: Value) -> Shape:
+        if shape.rank != 1:
+            raise ShapeError(f"the new shape must be a list, but is {shape}")
+        wanted = shape.ints_or_unknown()
+        return self._resolve(data.shape, wanted) if shape.known else wanted
+
+    def compute(self, data: Array, shape: Array) -> Array:
+        return data.reshape(self._resolve(data.shape, tuple(shape.tolist())))
+
+    def _resolve(self, source: Shape, wanted: Shape) -> Shape:
+        dims = list(wanted)
+        for axis, dim in enumerate(wanted):
+            if dim == 0 and not self.allowzero:
+                if axis >= len(source):
+                    raise ShapeError(f"the 0 in {list(wanted)} has no dimension to copy")
+                dims[axis] = source[axis]
+        if wanted.count(-1) > 1 or min(wanted, default=0) < -1:
+            raise ShapeError(f"{list(wanted)} may hold one -1, and no other negative size")
+        size = prod(source)
+        if -1 in wanted:
+            free = wanted.index(-1)
+            rest = prod(dims[:free] + dims[free + 1 :])
+            if rest is not UNKNOWN and rest == 0:
+                raise ShapeError(f"the -1 in {list(wanted)} could be any size")
+            dims[free] = size // rest
+        if size is not UNKNOWN and prod(dims) != size:
+            raise ShapeError(f"the {size} elements of {list(source)} do not fill {list(wanted)}")
+        return tuple(dims)
+
+
+@op
+class Flatten(Op):
+    """Make a matrix, whose rows are the dimensions before `axis`."""
+
+    unit = "view"
+    axis: int = 1
+
+    def infer_shape(self, data: Value | Array) -> Shape:
+        rank = len(data.shape)
+        if not -rank <= self.axis <= rank:
+            raise ShapeError(f"axis {self.axis} does not exist in a tensor of rank {rank}")
+        return prod(data.shape[: self.axis]), prod(data.shape[self.axis :])
+
+    def compute(self, data: Array) -> Array:
+        return data.reshape(self.infer_shape(data))
+
+
+@op
+class Squeeze(Op):
+    """Remove dimensions of size 1."""
+
+    unit = "view"
+    became_inputs: ClassVar = {"axes": (1, "int64")}
+
+    def infer_shape(self, data: Value, axes: Value | None = None) -> Shape:
+        if axes is None or axes.type.size == 0:
+            return tuple(dim for dim in data.shape if dim != 1)
+        if not axes.known:
+            return (UNKNOWN,) * (data.rank - axes.type.size)
+        removed = normalize_axes(sorted(set(axes.ints())), data.rank)
+        for axis in removed:
+            if data.shape[axis] is not UNKNOWN and data.shape[axis] != 1:
+                raise ShapeError(f"axis {axis} of {data} does not have size 1")
+        return tuple(dim for axis, dim in enumerate(data.shape) if axis not in removed)
+
+    def compute(self, data: Array, axes: Array | None = None) -> Array:
+        return data.squeeze(None if axes is None else tuple(set(axes.flat)) or None)
+
+
+@op
+class Unsqueeze(Op):
+    """Insert dimensions of size 1."""
+
+    unit = "view"
+    became_inputs: ClassVar = {"axes": (1, "int64")}
+
+    def infer_shape(self, data: Value, axes: Value) -> Shape:
+        added = axes.ints_or_unknown()
+        rank = data.rank + len(added)
+        if not axes.known:
+            return (UNKNOWN,) * rank
+        added, dims = normalize_axes(added, rank), iter(data.shape)
+        return tuple(1 if axis in added else next(dims) for axis in range(rank))
+
+    def compute(self, data: Array, axes: Array) -> Array:
+        return np.expand_dims(data, tuple(axes.flat))
