@@ -42,7 +42,7 @@ def encode_tensor(array: Array, encoding: Literal["data", "base64"] = "data") ->
     elif dtype not in FLOAT_TYPES:
         return head | {"data": flat.tolist()}
     wide = flat.astype(np.float64)
-    data = wide.tolist()
+    data: list[Any] = wide.tolist()
     for index in np.flatnonzero(~np.isfinite(wide)):
         data[index] = str(data[index])
     return head | {"data": data}

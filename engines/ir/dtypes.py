@@ -43,7 +43,7 @@ def unpack(data: bytes | memoryview, dtype: str, shape: tuple[int, ...]) -> Arra
     packed = np.frombuffer(data, np.uint8)
     group_bytes = np.lcm(bits, 8) // 8
     groups = np.pad(packed, (0, -packed.size % group_bytes)).reshape(-1, group_bytes)
-    words = groups[:, 0].astype(np.uint8 if group_bytes == 1 else np.uint32)
+    words: Array = groups[:, 0].astype(np.uint8 if group_bytes == 1 else np.uint32)
     for index in range(1, group_bytes):
         words |= groups[:, index].astype(np.uint32) << 8 * index
     fields = [(words >> shift) & (2**bits - 1) for shift in range(0, 8 * group_bytes, bits)]

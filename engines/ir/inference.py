@@ -125,12 +125,10 @@ class Inference:
         planned = all(type.planned for type in types)
         if not planned and not op.sized_by_values:
             return None
-        sources = [
-            _stand_in(value.type)
-            if value and index in op.type_only_inputs
-            else value and value.constant
-            for index, value in enumerate(inputs)
-        ]
+        sources = [value.constant if value else None for value in inputs]
+        for index in op.type_only_inputs:
+            if value := inputs[index]:
+                sources[index] = _stand_in(value.type)
         read = [c for i, c in enumerate(sources) if c and i not in op.type_only_inputs]
         sizes = [c.type.nbytes for c in read] + [type.nbytes for type in types if planned]
         at_hand = all(constant.has_values and not constant.inputs for constant in read)

@@ -1,7 +1,7 @@
 """The base of every op, and the one way to run its kernel."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 import msgspec
 import numpy as np
@@ -34,6 +34,7 @@ class TensorAttribute(msgspec.Struct, frozen=True):
         return unpack(self.data, self.dtype, self.shape)
 
 
+@dataclass_transform(frozen_default=True)
 class Op(msgspec.Struct, frozen=True, cache_hash=True):
     """An op with its attributes, which are the fields of the subclass, under their ONNX names.
 

@@ -1,7 +1,6 @@
 """Ops that give the same elements another shape."""
 
 from math import prod
-from typing import ClassVar
 
 import numpy as np
 
@@ -80,7 +79,7 @@ class Squeeze(Op):
     """Remove dimensions of size 1."""
 
     unit = "view"
-    became_inputs: ClassVar = {"axes": (1, "int64")}
+    became_inputs = {"axes": (1, "int64")}
 
     def infer_shape(self, data: Value, axes: Value | None = None) -> Shape:
         if axes is None or axes.type.size == 0:
@@ -102,7 +101,7 @@ class Unsqueeze(Op):
     """Insert dimensions of size 1."""
 
     unit = "view"
-    became_inputs: ClassVar = {"axes": (1, "int64")}
+    became_inputs = {"axes": (1, "int64")}
 
     def infer_shape(self, data: Value, axes: Value) -> Shape:
         added = axes.ints_or_unknown()
