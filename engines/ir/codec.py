@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from engines.ir import constants
+from engines.ir.containers import container_in
 from engines.ir.dtypes import FLOAT_TYPES, INTEGER_TYPES, NUMPY_TYPES, Array, dtype_of, pack, unpack
 from engines.ir.types import TensorType
 from schemas.tensors import Tensor
@@ -32,6 +33,8 @@ def decode_tensor(tensor: Tensor, blobs: constants.Blobs) -> Array:
 
 
 def encode_tensor(array: Array, encoding: Literal["data", "base64"] = "data") -> dict[str, Any]:
+    if container := container_in(array):
+        return {"dtype": container.dtype, "shape": [], "data": _plain(container.content, encoding)}
     dtype = dtype_of(array)
     head = {"dtype": dtype, "shape": list(array.shape)}
     if encoding == "base64" and dtype != "string":
@@ -46,6 +49,17 @@ def encode_tensor(array: Array, encoding: Literal["data", "base64"] = "data") ->
     for index in np.flatnonzero(~np.isfinite(wide)):
         data[index] = str(data[index])
     return head | {"data": data}
+
+
+def _plain(content: Any, encoding: Literal["data", "base64"]) -> Any:
+    """The content of a sequence, map or optional as JSON."""
+    if isinstance(content, np.ndarray):
+        return encode_tensor(content, encoding)
+    if isinstance(content, dict):
+        return {str(key): _plain(value, encoding) for key, value in content.items()}
+    if isinstance(content, list):
+        return [_plain(entry, encoding) for entry in content]
+    return content.item() if isinstance(content, np.generic) else content
 
 
 def _from_base64(text: str, type: TensorType) -> Array:

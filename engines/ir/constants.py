@@ -1,7 +1,7 @@
 """Constants are descriptions of values, so that a compile need not touch large weights."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
 
@@ -89,13 +89,15 @@ class Recipe(Constant):
             return run_kernel(self.op, inputs, [self.type.dtype] * (self.output + 1))[-1]
 
 
-def in_dependency_order(constants: Iterable[Constant]) -> list[Constant]:
-    """These constants and all that they are made from, each once and after its inputs."""
+def in_dependency_order(
+    constants: Iterable[Constant], done: Container[Constant] = ()
+) -> list[Constant]:
+    """These constants and what they are made from (unless `done`), each after its inputs."""
     ordered: dict[Constant, None] = {}
     for root in constants:
         stack = [root]
         while stack:
-            waiting = [c for c in stack[-1].inputs if c is not None and c not in ordered]
+            waiting = [c for c in stack[-1].inputs if c and c not in ordered and c not in done]
             if waiting:
                 stack += waiting
             else:

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from engines.ir.containers import container_in
 from schemas.tensors import DTYPE_NAMES
 
 Array = NDArray[Any]
@@ -31,7 +32,10 @@ INTEGER_TYPES = frozenset(name for name in DTYPE_NAMES if "int" in name)
 
 
 def dtype_of(array: Array) -> str:
-    return "string" if array.dtype.kind in "OUS" else NAME_OF_NUMPY_TYPE[array.dtype]
+    if array.dtype.kind not in "OUS":
+        return NAME_OF_NUMPY_TYPE[array.dtype]
+    container = container_in(array)
+    return container.dtype if container else "string"
 
 
 def unpack(data: bytes | memoryview, dtype: str, shape: tuple[int, ...]) -> Array:

@@ -138,6 +138,6 @@ def run_kernel(
     for result, dtype in zip(results, dtypes, strict=False):
         array = np.asarray(result)
         if rounded or dtype not in HALF_TYPES or dtype_of(array) != "float32":
-            array = array.astype(NUMPY_TYPES[dtype], copy=False)
+            array = array.astype(NUMPY_TYPES.get(dtype, object), copy=False)
         outputs.append(array)
     return outputs

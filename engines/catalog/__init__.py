@@ -1,0 +1,1 @@
+"""Immutable snapshots of the ops and engines that a compile may use."""

@@ -1,0 +1,1 @@
+"""The built model: its kernel graph, its stored form and its verifier."""

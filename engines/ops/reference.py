@@ -1,0 +1,57 @@
+"""The far tail of ONNX, which `onnx.reference` runs on the host."""
+
+from functools import lru_cache
+from typing import Any
+
+import onnx
+
+from engines.ir.containers import box, unbox
+from engines.ir.dtypes import Array
+from engines.ir.graph import Value
+from engines.ir.op import Op, op
+from engines.ir.types import UNKNOWN, UNKNOWN_RANK, Shape
+
+
+@op
+class Reference(Op):
+    """One ONNX node for which we have neither a kernel nor a function body."""
+
+    op_name = "npuforge::Reference"
+    unit = "host"
+    foldable = False
+    random = True
+    """We cannot tell, so it is never merged with its twin."""
+
+    node: bytes
+    """A NodeProto, whose inputs and outputs are named after their positions."""
+    opsets: tuple[tuple[str, int], ...]
+    outputs: tuple[tuple[str, Shape], ...]
+    """The types that ONNX's own inference gives."""
+
+    def infer_dtype(self, *inputs: Value | None) -> list[str]:
+        return [dtype for dtype, _ in self.outputs]
+
+    def infer_shape(self, *inputs: Value | None) -> list[Shape]:
+        return [
+            UNKNOWN_RANK if shape == UNKNOWN_RANK else tuple(UNKNOWN if d < 0 else d for d in shape)
+            for _, shape in self.outputs
+        ]
+
+    def compute(self, *inputs: Array | None) -> list[Array]:
+        feeds = {f"in{i}": unbox(array) for i, array in enumerate(inputs) if array is not None}
+        results = _evaluator(self.node, self.opsets).run(None, feeds)
+        pairs = zip(results, self.outputs, strict=False)
+        return [box(result, dtype) for result, (dtype, _) in pairs]
+
+
+@lru_cache(maxsize=256)
+def _evaluator(node: bytes, opsets: tuple[tuple[str, int], ...]) -> Any:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+    proto = onnx.NodeProto.FromString(node)
+    inputs, outputs = (
+        [onnx.ValueInfoProto(name=name) for name in names if name]
+        for names in (proto.input, proto.output)
+    )
+    graph = onnx.helper.make_graph([proto], "reference", inputs, outputs)
+    return ReferenceEvaluator(graph, opsets=dict(opsets))

@@ -1,0 +1,1 @@
+"""The one cost model, for the planners and the simulator alike."""
