@@ -73,7 +73,7 @@ class Gather(Move):
             return data.take(indices, axis)
         # `take` would first copy all of a table that is strided or unaligned.
         index: tuple[Any, ...] = (*(slice(None),) * axis, indices, ...)
-        return data[index]
+        return np.asarray(data[index])
 
 
 @op

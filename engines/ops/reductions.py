@@ -1,5 +1,6 @@
 """Reductions and running totals along axes."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import ClassVar
 
@@ -8,9 +9,9 @@ import numpy as np
 from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import Op, op
-from engines.ir.types import UNKNOWN, Shape, ShapeError, normalize_axis
+from engines.ir.types import UNKNOWN, Shape, ShapeError, TensorType, normalize_axis, same_dim
 from engines.ops.elementwise import divide
-from engines.ops.operands import Operand, ints, is_known, single_int
+from engines.ops.operands import Operand, ints, is_known, require_rank, single_int
 
 Axes = tuple[int, ...]
 
@@ -249,3 +250,21 @@ class LogCumSumExp(Op):
 
     def compute(self, x: Array) -> Array:
         return np.logaddexp.accumulate(x, self.axis, np.float64)
+
+
+@op
+class Det(Op):
+    """The determinant of each square matrix."""
+
+    unit = "scalar"
+
+    def infer_shape(self, x: Value) -> Shape:
+        require_rank(x, "the input", 2)
+        same_dim(x.shape[-2], x.shape[-1], "the numbers of rows and columns")
+        return x.shape[:-2]
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(np.linalg.det(x))
+
+    def work(self, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> float:
+        return sum(x.size * x.shape[-1] / 3 for x in inputs if x)
