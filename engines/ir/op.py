@@ -69,6 +69,8 @@ class Op(msgspec.Struct, frozen=True, cache_hash=True):
     """The output's size depends on the data, as NonZero's does."""
     type_only_inputs: ClassVar[tuple[int, ...]] = ()
     """Inputs whose type and shape are read, and whose values are not."""
+    cube_inputs: ClassVar[tuple[int, ...]] = (0, 1)
+    """The inputs of a cube op that are matrices, and so must have a type that the cube takes."""
     lane_cycles: ClassVar[float] = 1
     """Vector instructions for each element."""
 
