@@ -21,7 +21,7 @@ _ROUND_MODES = ("up", "down", "nearest")
 _NARROW_TYPES = frozenset(
     name for name in NUMPY_TYPES if name in PACKED_BITS or name.startswith(("float8", "bfloat"))
 )
-"""ml_dtypes converts these to and from float32, which holds them all, but not to each other."""
+"""ml_dtypes converts these to and from numpy's own types, but not to each other."""
 
 
 def convert(x: Array, to: str, *, saturate: bool = True, round_mode: str = "up") -> Array:
@@ -32,7 +32,7 @@ def convert(x: Array, to: str, *, saturate: bool = True, round_mode: str = "up")
     if source == "string":
         x = _parse(x, to)
     elif source in _NARROW_TYPES:
-        x = x.astype(np.float32)
+        x = x.astype(np.int8 if source in INTEGER_TYPES else np.float32)
     if to == "string":
         return _format(x)
     if to == "float8_e8m0fnu":
@@ -40,8 +40,6 @@ def convert(x: Array, to: str, *, saturate: bool = True, round_mode: str = "up")
     if saturate and to.startswith("float8"):
         largest = float(ml_dtypes.finfo(NUMPY_TYPES[to]).max)
         x = np.clip(x.astype(np.promote_types(x.dtype, np.float32), copy=False), -largest, largest)
-    elif to in PACKED_BITS and to in INTEGER_TYPES:
-        x = x.astype(np.int64)
     return np.asarray(x).astype(NUMPY_TYPES[to], copy=False)
 
 

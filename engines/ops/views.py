@@ -37,21 +37,20 @@ class Reshape(Op):
         return data.reshape(self._resolve(data.shape, tuple(shape.tolist())))
 
     def _resolve(self, source: Shape, wanted: Shape) -> Shape:
-        dims = list(wanted)
-        for axis, dim in enumerate(wanted):
-            if dim == 0 and not self.allowzero:
-                if axis >= len(source):
-                    raise ShapeError(f"the 0 in {list(wanted)} has no dimension to copy")
-                dims[axis] = source[axis]
+        copied = [] if self.allowzero else [axis for axis, dim in enumerate(wanted) if dim == 0]
+        if copied and copied[-1] >= len(source):
+            raise ShapeError(f"the 0 in {list(wanted)} has no dimension to copy")
         if wanted.count(-1) > 1 or min(wanted, default=0) < -1:
             raise ShapeError(f"{list(wanted)} may hold one -1, and no other negative size")
-        size = prod(source)
+        dims = [source[axis] if axis in copied else dim for axis, dim in enumerate(wanted)]
         if -1 in wanted:
-            free = wanted.index(-1)
-            rest = prod(dims[:free] + dims[free + 1 :])
-            if rest is not UNKNOWN and rest == 0:
+            # Copied dimensions cancel, so the -1 is decided even where they are empty or unknown.
+            given = prod(dim for axis, dim in enumerate(wanted) if axis not in copied)
+            if given == 0:
                 raise ShapeError(f"the -1 in {list(wanted)} could be any size")
-            dims[free] = size // rest
+            left = prod(dim for axis, dim in enumerate(source) if axis not in copied)
+            dims[wanted.index(-1)] = left // -given
+        size = prod(source)
         if size is not UNKNOWN and prod(dims) != size:
             raise ShapeError(f"the {size} elements of {list(source)} do not fill {list(wanted)}")
         return tuple(dims)
