@@ -9,12 +9,12 @@ from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import op
 from engines.ir.types import Shape, ShapeError
+from engines.ops.blocks import CACHED_ELEMENTS, blocks
 from engines.ops.matmul import CubeOp, Inputs, Outputs, Products, shape_at
-from engines.ops.rules import differ, divided, require_rank, require_rank_from, require_shape
+from engines.ops.operands import require_rank
+from engines.ops.rules import differ, divided, require_shape
 from engines.ops.windows import Slide, Windowed, padded, patches, steps_of
 
-_PATCH_ELEMENTS = 1 << 17
-"""How many elements are unfolded at a time, so that BLAS finds them still in the cache."""
 _FEWEST_COLUMNS = 512
 """BLAS packs the filters anew for each product, which only this many columns repay."""
 
@@ -39,21 +39,15 @@ def convolve(
     windows = patches(padded(data, slides), slides)
     windows = windows.reshape(batch, groups, -1, *windows.shape[2:])
     row = prod(steps[1:])
-    rows = max(_PATCH_ELEMENTS // depth, _FEWEST_COLUMNS) // row or 1
+    limit = max(CACHED_ELEMENTS // depth, _FEWEST_COLUMNS) // row
     if all(slide.kernel == slide.stride == 1 for slide in slides):
-        rows = steps[0]
-    rows = -(-steps[0] // -(-steps[0] // rows))
-    groups_at_once = _PATCH_ELEMENTS // (depth * rows * row) or 1
-    images_at_once = groups_at_once // groups or 1
+        limit = max(limit, steps[0])
     kernel_axes = (slice(None),) * (1 + len(slides))
-    for image in range(0, batch, images_at_once):
-        for group in range(0, groups, groups_at_once):
-            part = slice(image, image + images_at_once), slice(group, group + groups_at_once)
-            for top in range(0, steps[0], rows):
-                block = windows[(*part, *kernel_axes, slice(top, top + rows))]
-                columns = np.ascontiguousarray(block).reshape(*block.shape[:2], depth, -1)
-                out = target[(*part, slice(None), slice(top * row, (top + rows) * row))]
-                product(matrices[part[1]], columns, out=out)
+    for images, some, rows in blocks((batch, groups, steps[0]), limit):
+        block = windows[images, some, *kernel_axes, rows]
+        columns = np.ascontiguousarray(block).reshape(*block.shape[:2], depth, -1)
+        out = target[images, some, :, rows.start * row : rows.stop * row]
+        product(matrices[some], columns, out=out)
     return result
 
 
@@ -66,12 +60,12 @@ class Convolution(Windowed, CubeOp):
     group: int = 1
 
     def check_kernel(self, data: Value, weights: Value) -> Shape:
-        require_rank_from("the input", data, 3)
-        require_rank("the weights", weights, data.rank)
+        require_rank(data, "the input", 3)
+        require_rank(weights, "the weights", data.rank, data.rank)
         if self.kernel_shape:
             require_shape(
-                f"with kernel_shape {list(self.kernel_shape)}, the weights",
                 weights,
+                f"with kernel_shape {list(self.kernel_shape)}, the weights",
                 weights.shape[:2] + self.kernel_shape,
             )
         return self.kernel_shape or weights.shape[2:]
@@ -79,13 +73,13 @@ class Convolution(Windowed, CubeOp):
     def convolved_shape(self, data: Value, weights: Value, bias: Value | None) -> Shape:
         kernel = self.check_kernel(data, weights)
         filters = weights.shape[0]
-        divided("the number of filters", filters, self.group)
+        divided(filters, "the number of filters", self.group)
         if differ(data.shape[1], weights.shape[1] * self.group):
             raise ShapeError(
                 f"the input {data} has {data.shape[1]} channels, but the weights {weights} with "
                 f"group={self.group} take {weights.shape[1] * self.group}"
             )
-        require_shape("the bias", bias, (filters,))
+        require_shape(bias, "the bias", (filters,))
         return data.shape[0], filters, *steps_of(self.slides(data.shape[2:], kernel))
 
     def products(self, inputs: Inputs, outputs: Outputs) -> Products:

@@ -19,8 +19,9 @@ from engines.ops.matmul import (
     products_of,
     shape_at,
 )
+from engines.ops.operands import require_single
 from engines.ops.quantization import centred, limits_of, round_to
-from engines.ops.rules import require_broadcast, require_scalar, require_shape
+from engines.ops.rules import all_inputs, require_broadcast, require_shape
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -86,9 +87,9 @@ def quantized_product_shape(
         what = f"a scale or zero point of {side}"
         for parameter in parameters:
             if side == "A" and parameter is not None and parameter.rank == 1:
-                require_shape(what, parameter, (1,), a.shape[-2:-1])
+                require_shape(parameter, what, (1,), a.shape[-2:-1])
             else:
-                require_broadcast(what, parameter, each)
+                require_broadcast(parameter, what, each)
     return shape
 
 
@@ -130,8 +131,8 @@ class QLinearMatMul(IntegerProduct):
         return inputs[7].dtype
 
     def infer_shape(self, *inputs: Value) -> Shape:
-        require_scalar("the result's scale", inputs[6])
-        require_scalar("the result's zero point", inputs[7])
+        require_single(inputs[6], "the result's scale")
+        require_single(inputs[7], "the result's zero point")
         return quantized_product_shape(inputs[0], inputs[1:3], inputs[3], inputs[4:6])
 
     def compute(self, *inputs: Array) -> Array:
@@ -149,10 +150,10 @@ class IntegerConvolution(Convolution):
         of_weights: tuple[Value | None, ...],
     ) -> None:
         for parameter in of_data:
-            require_scalar("a scale or zero point of the input or the result", parameter)
+            require_single(parameter, "a scale or zero point of the input or the result")
         for parameter in of_weights:
             what = "a scale or zero point of the weights"
-            require_shape(what, parameter, (), (1,), weights.shape[:1])
+            require_shape(parameter, what, (), (1,), weights.shape[:1])
 
     def sums(self, data: Array, zero: Array | None, weights: Array, w_zero: Array | None) -> Array:
         return convolve(
@@ -196,10 +197,11 @@ class QLinearConv(IntegerConvolution):
 
     def infer_shape(self, *inputs: Value) -> Shape:
         self.check_parameters(inputs[1:3] + inputs[6:8], inputs[3], inputs[4:6])
-        return self.convolved_shape(inputs[0], inputs[3], inputs[8] if inputs[8:] else None)
+        return self.convolved_shape(inputs[0], inputs[3], all_inputs(inputs, 9)[8])
 
     def compute(self, *inputs: Array) -> Array:
-        data, data_scale, data_zero, weights, w_scale, w_zero, scale, zero, bias, *_ = *inputs, None
+        data, data_scale, data_zero, weights, w_scale, w_zero, scale, zero = inputs[:8]
+        bias = all_inputs(inputs, 9)[8]
         sums = self.sums(data, data_zero, weights, w_zero)
         if bias is not None:
             sums += by_channel(bias, sums.ndim)

@@ -9,7 +9,8 @@ from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import Op, op
 from engines.ir.types import Shape, ShapeError, TensorType, broadcast
-from engines.ops.rules import differ, require_broadcast, require_rank, require_rank_from
+from engines.ops.operands import require_rank
+from engines.ops.rules import differ, require_broadcast
 
 Inputs = Sequence[TensorType | None]
 Outputs = Sequence[TensorType]
@@ -96,10 +97,10 @@ class Gemm(CubeOp):
     transB: int = 0
 
     def infer_shape(self, a: Value, b: Value, c: Value | None = None) -> Shape:
-        require_rank_from("A", a, 1)
-        require_rank("B", b, 2)
+        require_rank(a, "A", 1)
+        require_rank(b, "B", 2, 2)
         shape = product_shape(swapped(a.shape, self.transA), swapped(b.shape, self.transB))
-        require_broadcast("C", c, shape)
+        require_broadcast(c, "C", shape)
         return shape
 
     def compute(self, a: Array, b: Array, c: Array | None = None) -> Array:

@@ -9,15 +9,9 @@ from engines.ir.graph import Value
 from engines.ir.op import Op, op
 from engines.ir.types import Shape, normalize_axis
 from engines.ops.convolution import by_channel
+from engines.ops.operands import require_choice, require_rank
 from engines.ops.pooling import pooled
-from engines.ops.rules import (
-    divided,
-    require_broadcast,
-    require_choice,
-    require_positive,
-    require_rank_from,
-    require_shape,
-)
+from engines.ops.rules import divided, require_broadcast, require_positive, require_shape
 from engines.ops.windows import Slide
 
 
@@ -71,8 +65,8 @@ class LayerNormalization(Op):
         return [data.dtype, stashed, stashed]
 
     def infer_shape(self, data: Value, scale: Value, bias: Value | None = None) -> list[Shape]:
-        require_broadcast("the scale", scale, data.shape)
-        require_broadcast("the bias", bias, data.shape)
+        require_broadcast(scale, "the scale", data.shape)
+        require_broadcast(bias, "the bias", data.shape)
         return [data.shape, *[statistics_shape(data, self.axis)] * 2]
 
     def compute(self, data: Array, scale: Array, bias: Array | None = None) -> tuple[Array, ...]:
@@ -102,10 +96,10 @@ class BatchNormalization(Op):
         return [data.dtype, *[mean.dtype] * 4]
 
     def infer_shape(self, data: Value, *parameters: Value) -> list[Shape]:
-        require_rank_from("the input", data, 1)
+        require_rank(data, "the input", 1)
         shape = data.shape[1 : 2 if self.spatial else None] or (1,)
         for name, value in zip(("scale", "bias", "mean", "variance"), parameters, strict=True):
-            require_shape(f"the {name}", value, shape)
+            require_shape(value, f"the {name}", shape)
         return [data.shape, *[shape] * 4]
 
     def compute(
@@ -147,9 +141,9 @@ class InstanceNormalization(Op):
     lane_cycles = 7
 
     def infer_shape(self, data: Value, scale: Value, bias: Value) -> Shape:
-        require_rank_from("the input", data, 3)
-        require_shape("the scale", scale, data.shape[1:2])
-        require_shape("the bias", bias, data.shape[1:2])
+        require_rank(data, "the input", 3)
+        require_shape(scale, "the scale", data.shape[1:2])
+        require_shape(bias, "the bias", data.shape[1:2])
         return data.shape
 
     def compute(self, data: Array, scale: Array, bias: Array) -> Array:
@@ -166,10 +160,10 @@ class GroupNormalization(Op):
     lane_cycles = 7
 
     def infer_shape(self, data: Value, scale: Value, bias: Value) -> Shape:
-        require_rank_from("the input", data, 2)
-        divided("the number of channels", data.shape[1], self.num_groups)
-        require_shape("the scale", scale, data.shape[1:2], (self.num_groups,))
-        require_shape("the bias", bias, scale.shape)
+        require_rank(data, "the input", 2)
+        divided(data.shape[1], "the number of channels", self.num_groups)
+        require_shape(scale, "the scale", data.shape[1:2], (self.num_groups,))
+        require_shape(bias, "the bias", scale.shape)
         return data.shape
 
     def compute(self, data: Array, scale: Array, bias: Array) -> Array:
@@ -206,7 +200,7 @@ class LRN(Op):
     lane_cycles = 12
 
     def infer_shape(self, data: Value) -> Shape:
-        require_rank_from("the input", data, 2)
+        require_rank(data, "the input", 2)
         require_positive("size", self.size)
         return data.shape
 

@@ -10,7 +10,8 @@ from engines.ir.graph import Value
 from engines.ir.op import Op, op
 from engines.ir.types import UNKNOWN, Shape, ShapeError
 from engines.ops.matmul import Inputs, Outputs
-from engines.ops.rules import require_choice, require_positive, require_rank_from, require_shape
+from engines.ops.operands import require_choice, require_rank
+from engines.ops.rules import require_positive, require_shape
 from engines.ops.windows import Slide, Windowed, padded, steps_of, taps
 
 
@@ -33,7 +34,7 @@ class Pool(Windowed):
     ceil_mode: int = 0
 
     def infer_shape(self, data: Value) -> Shape:
-        require_rank_from("the input", data, 3)
+        require_rank(data, "the input", 3)
         if not self.kernel_shape:
             raise ShapeError("kernel_shape needs an entry for each spatial axis")
         return data.shape[:2] + steps_of(self.slides_over(data.shape))
@@ -118,7 +119,7 @@ class LpPool(Pool):
 
 class GlobalPool(Op):
     def infer_shape(self, data: Value) -> Shape:
-        require_rank_from("the input", data, 2)
+        require_rank(data, "the input", 2)
         return data.shape[:2] + (1,) * (data.rank - 2)
 
 
@@ -167,9 +168,9 @@ class MaxUnpool(Windowed):
     unit = "move"
 
     def infer_shape(self, data: Value, indices: Value, shape: Value | None = None) -> Shape:
-        require_rank_from("the input", data, 3)
-        require_shape("the indices", indices, data.shape)
-        require_shape("output_shape", shape, (data.rank,))
+        require_rank(data, "the input", 3)
+        require_shape(indices, "the indices", data.shape)
+        require_shape(shape, "output_shape", (data.rank,))
         natural = self._natural_shape(data.shape)
         if shape is None:
             return natural

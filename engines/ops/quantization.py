@@ -9,7 +9,8 @@ from engines.ir.dtypes import INTEGER_TYPES, NUMPY_TYPES, Array, dtype_of
 from engines.ir.graph import Value
 from engines.ir.op import Op, op
 from engines.ir.types import UNKNOWN, Shape, ShapeError, normalize_axis
-from engines.ops.rules import differ, require_choice, require_scalar, require_shape
+from engines.ops.operands import require_choice, require_single
+from engines.ops.rules import differ, require_shape
 
 _REAL_TYPES = ("float32", "float16", "bfloat16")
 _QUANTIZED_TYPES = tuple(
@@ -63,15 +64,15 @@ class Scaled(Op):
             raise ShapeError(f"block_size must not be negative, but is {self.block_size}")
         if scale.rank <= 1 and not differ(scale.type.size, 1):
             if scale.type.size is not UNKNOWN:
-                require_scalar("with one scale, the zero point", zero_point)
+                require_single(zero_point, "with one scale, the zero point")
             return data.shape
         axis = normalize_axis(self.axis, data.rank)
         wanted = data.shape[axis : axis + 1]
         if self.block_size:
             blocks = -(-data.shape[axis] // self.block_size)
             wanted = (*data.shape[:axis], blocks, *data.shape[axis + 1 :])
-        require_shape(f"for {data} along axis {axis}, the scale", scale, wanted)
-        require_shape("the zero point", zero_point, wanted)
+        require_shape(scale, f"for {data} along axis {axis}, the scale", wanted)
+        require_shape(zero_point, "the zero point", wanted)
         return data.shape
 
     def spread(self, parameter: Array, shape: Shape) -> Array:

@@ -28,7 +28,7 @@ def exponentials(data: Array, axis: int = -1) -> tuple[Array, Array]:
         sums = _sums(powers, axis)
         if sums.min(initial=1) > _SAFE_SUM:
             return powers, sums
-    powers = data - data.max(axis, keepdims=True, initial=-np.inf)
+    powers = data - data.max(axis, keepdims=True, initial=np.finfo(data.dtype).min)
     np.exp(powers, out=powers)
     return powers, _sums(powers, axis)
 

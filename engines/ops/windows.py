@@ -9,7 +9,7 @@ import numpy as np
 from engines.ir.dtypes import Array
 from engines.ir.op import Op
 from engines.ir.types import UNKNOWN, Shape, ShapeError
-from engines.ops.rules import require_choice
+from engines.ops.operands import require_choice
 
 
 class Slide(NamedTuple):
