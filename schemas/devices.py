@@ -4,9 +4,31 @@ import re
 from itertools import product
 from math import prod
 
+from schemas.base import Schema
+
 MAX_FIELD = 32767
 MAX_IDS = 65535
 _FIELD = re.compile(r"\s*([0-9]{1,9})\s*(?:~\s*([0-9]{1,9})\s*)?")
+
+
+class DeployInfo(Schema):
+    flow_node_name: str
+    logic_device_id: str
+
+
+class BatchDeployInfo(Schema):
+    flow_node_list: list[str]
+    logic_device_list: str
+    redundant_logic_device_list: str | None = None
+
+
+class Deployment(Schema):
+    """The deployment file of Ascend's data-flow tools."""
+
+    dynamic_schedule_enable: bool = False
+    """It has no effect: a run always goes to the replica with the shortest queue."""
+    deploy_info: list[DeployInfo] = []
+    batch_deploy_info: list[BatchDeployInfo] = []
 
 
 def expand_device_ids(text: str) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from schemas.base import Schema
+from schemas.devices import Deployment
 from schemas.tensors import Size
 
 
@@ -29,5 +30,12 @@ class Options(Schema):
     """Passes to leave out; `all` leaves only what a build needs."""
     max_streams: Annotated[int, Field(ge=1)] | None = None
     """An upper limit on the streams of a submodel."""
+    pins: dict[str, str] = {}
+    """Engines by node name: what `engine` on a node does, for ONNX models too."""
+    logic_device_id: str | None = None
+    """The devices of every node that names none."""
+    redundant_logic_device_id: str | None = None
+    deployment: Deployment | None = None
+    """Devices by node name."""
     use_cache: bool = True
     """`false` compiles afresh, reusing no earlier result."""

@@ -12,10 +12,13 @@ _TYPE_NAMES = {
     onnx.TensorProto.DataType.Name(number).lower(): name
     for number, name in NAME_OF_ONNX_NUMBER.items()
 }
-_ARITIES: dict[str, Arity] = {"Single": "required", "Optional": "optional", "Variadic": "variadic"}
-_ATTRIBUTE_TYPES: dict[str, AttributeType] = {
-    "INT": "int", "FLOAT": "float", "STRING": "string", "TENSOR": "tensor",
-    "INTS": "ints", "FLOATS": "floats", "STRINGS": "strings", "TENSORS": "tensors",
+_Option, _Type = OpSchema.FormalParameterOption, OpSchema.AttrType
+_ARITIES: dict[object, Arity] = {
+    _Option.Single: "required", _Option.Optional: "optional", _Option.Variadic: "variadic",
+}  # fmt: skip
+_ATTRIBUTE_TYPES: dict[object, AttributeType] = {
+    _Type.INT: "int", _Type.FLOAT: "float", _Type.STRING: "string", _Type.TENSOR: "tensor",
+    _Type.INTS: "ints", _Type.FLOATS: "floats", _Type.STRINGS: "strings", _Type.TENSORS: "tensors",
 }  # fmt: skip
 TYPE_ATTRIBUTES = frozenset(
     {
@@ -41,8 +44,8 @@ def prototype_of(schema: OpSchema) -> Prototype:
         qualified_name(schema.domain, schema.name),
         inputs=tuple(map(_port, schema.inputs)),
         outputs=tuple(map(_port, schema.outputs)),
-        attributes=tuple(_attribute(a) for a in attributes if a.type.name != "GRAPH"),
-        subgraphs=tuple(SubgraphSlot(a.name) for a in attributes if a.type.name == "GRAPH"),
+        attributes=tuple(_attribute(a) for a in attributes if a.type != _Type.GRAPH),
+        subgraphs=tuple(SubgraphSlot(a.name) for a in attributes if a.type == _Type.GRAPH),
         types={
             symbol.type_param_str: tuple(sorted(map(_type_name, symbol.allowed_type_strs)))
             for symbol in schema.type_constraints
@@ -57,12 +60,12 @@ def _type_name(text: str) -> str:
 
 
 def _port(port: OpSchema.FormalParameter) -> Port:
-    arity = _ARITIES[port.option.name]
+    arity = _ARITIES[port.option]
     return Port(port.name, _type_name(port.type_str), arity, port.is_homogeneous, port.min_arity)
 
 
 def _attribute(attribute: OpSchema.Attribute) -> Attribute:
-    kind = _ATTRIBUTE_TYPES.get(attribute.type.name, "opaque")
+    kind: AttributeType = _ATTRIBUTE_TYPES.get(attribute.type, "opaque")
     default = None
     if attribute.default_value.type:
         default = onnx.helper.get_attribute_value(attribute.default_value)

@@ -14,7 +14,7 @@ AttributeType = Literal[
 class Port:
     name: str
     type: str
-    """A type symbol, or the name of a type."""
+    """A type symbol, the name of a type, or "any"."""
     arity: Arity = "required"
     homogeneous: bool = True
     """False where the entries of a variadic port may differ in type."""
@@ -70,7 +70,7 @@ class Prototype:
             port = self.inputs[min(index, len(self.inputs) - 1)]
             allowed = self.types.get(port.type, (port.type,))
             first, expected = bound.setdefault(port.type, (port, dtype))
-            if dtype not in allowed:
+            if dtype not in allowed and port.type != "any":
                 yield (
                     f"Input '{port.name}' of {self.name} is {dtype}, but must be one of "
                     f"{', '.join(allowed)}. Add a Cast."

@@ -9,7 +9,8 @@ from engines.ir.constants import Constant
 from engines.ir.graph import NO_HINTS, Hints
 
 
-class AttributeRef(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class AttributeRef:
     """In a function's body: the value of one of the function's own attributes."""
 
     name: str
@@ -47,7 +48,7 @@ class SourceNode:
         return [*self.inputs, *(name for body in self.subgraphs() for name in body.free_names)]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class SourceGraph:
     name: str
     inputs: Sequence[SourceInput]

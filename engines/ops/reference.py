@@ -24,7 +24,8 @@ class Reference(Op):
 
     node: bytes
     """A NodeProto, whose inputs and outputs are named after their positions."""
-    opsets: tuple[tuple[str, int], ...]
+    imports: tuple[tuple[str, int], ...]
+    """The opset of each domain."""
     outputs: tuple[tuple[str, Shape], ...]
     """The types that ONNX's own inference gives."""
 
@@ -39,7 +40,7 @@ class Reference(Op):
 
     def compute(self, *inputs: Array | None) -> list[Array]:
         feeds = {f"in{i}": unbox(array) for i, array in enumerate(inputs) if array is not None}
-        results = _evaluator(self.node, self.opsets).run(None, feeds)
+        results = _evaluator(self.node, self.imports).run(None, feeds)
         pairs = zip(results, self.outputs, strict=False)
         return [box(result, dtype) for result, (dtype, _) in pairs]
 

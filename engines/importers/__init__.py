@@ -1,0 +1,1 @@
+"""Graph JSON and ONNX, into the IR."""

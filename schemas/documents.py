@@ -1,0 +1,33 @@
+"""JSON as people save it: with a byte-order mark, or as UTF-16, but never ambiguous."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from schemas.problems import Unreadable
+
+
+def parse_json(data: bytes | str) -> Any:
+    try:
+        return json.loads(data, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip(", \t\r\n")
+        comma = before.endswith(",") or error.doc[error.pos : error.pos + 1] == ","
+        cause = "Remove the trailing comma" if comma and after[:1] in ("]", "}") else error.msg
+        message = f"The JSON is malformed at line {error.lineno}, column {error.colno}. {cause}."
+    except UnicodeDecodeError as error:
+        message = f"The JSON is not Unicode text, at byte {error.start}. Save it as UTF-8."
+    except RecursionError:
+        message = "The JSON is nested too deeply."
+    except ValueError as error:
+        message = f"The JSON is malformed: {error}."
+    raise Unreadable.of("invalid_json", message)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        place = f"the object named {fields['name']!r}" if "name" in fields else "one object"
+        raise ValueError(f"the key '{key}' stands twice in {place}")
+    return fields
