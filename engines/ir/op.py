@@ -74,6 +74,10 @@ class Op(msgspec.Struct, frozen=True, cache_hash=True):
     lane_cycles: ClassVar[float] = 1
     """Vector instructions for each element."""
 
+    def specialized(self) -> "Op | None":
+        """The op to use for these attributes, or None where this class has no kernel for them."""
+        return self
+
     def infer_dtype(self, *inputs: Any, **_: Any) -> str | Sequence[str]:
         """The type of all outputs, or of each. It may not look at shapes or values."""
         dtype: str = inputs[0].dtype

@@ -78,6 +78,22 @@ def rescaled(sums: Array, factor: Array) -> Array:
     return result
 
 
+def real_matmul(
+    a: Array,
+    a_scale: Array,
+    a_zero: Array | None,
+    b: Array,
+    b_scale: Array,
+    b_zero: Array | None,
+    bias: Array | None,
+) -> Array:
+    """The product of two quantised matrices, in floats."""
+    result = rescaled(integer_matmul(a, a_zero, b, b_zero), by_row(a_scale) * by_column(b_scale))
+    if bias is not None:
+        result += bias
+    return result
+
+
 def quantized_product_shape(
     a: Value, of_a: tuple[Value | None, ...], b: Value, of_b: tuple[Value | None, ...]
 ) -> Shape:

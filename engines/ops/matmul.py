@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import ClassVar
 
 import numpy as np
 
 from engines.ir.dtypes import Array
 from engines.ir.graph import Value
-from engines.ir.op import Op, op
+from engines.ir.op import Op, Unit, op
 from engines.ir.types import Shape, ShapeError, TensorType, broadcast
 from engines.ops.operands import require_rank
 from engines.ops.rules import differ, require_broadcast
@@ -59,7 +60,7 @@ def multiply(a: Array, b: Array) -> Array:
 class CubeOp(Op):
     """An op whose vector work is to write its first output."""
 
-    unit = "cube"
+    unit: ClassVar[Unit] = "cube"
 
     def work(self, inputs: Inputs, outputs: Outputs) -> float:
         return self.lane_cycles * outputs[0].size

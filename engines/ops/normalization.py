@@ -7,7 +7,7 @@ import numpy as np
 from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import Op, op
-from engines.ir.types import Shape, normalize_axis
+from engines.ir.types import Shape, normalize_axes, normalize_axis
 from engines.ops.convolution import by_channel
 from engines.ops.operands import require_choice, require_rank
 from engines.ops.pooling import pooled
@@ -216,3 +216,23 @@ class LRN(Op):
         sums **= -self.beta
         result: Array = data * sums.reshape(data.shape)
         return result
+
+
+@op
+class MeanVarianceNormalization(Op):
+    """Give the elements along some axes mean 0 and variance 1."""
+
+    axes: tuple[int, ...] = (0, 2, 3)
+    epsilon: float = 1e-9
+    lane_cycles = 6
+
+    def infer_shape(self, data: Value) -> Shape:
+        normalize_axes(self.axes, data.rank)
+        return data.shape
+
+    def compute(self, data: Array) -> Array:
+        if not data.size:
+            return data
+        centred = data - data.mean(self.axes or None, keepdims=True)
+        deviation = np.sqrt(np.square(centred).mean(self.axes or None, keepdims=True))
+        return np.asarray(centred / (deviation + self.epsilon))

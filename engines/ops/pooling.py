@@ -11,7 +11,7 @@ from engines.ir.op import Op, op
 from engines.ir.types import UNKNOWN, Shape, ShapeError
 from engines.ops.matmul import Inputs, Outputs
 from engines.ops.operands import require_choice, require_rank
-from engines.ops.rules import require_positive, require_shape
+from engines.ops.rules import require_indices, require_positive, require_shape
 from engines.ops.windows import Slide, Windowed, padded, steps_of, taps
 
 
@@ -76,10 +76,13 @@ class MaxPool(Pool):
         return largest, found
 
 
-class Averaging(Pool):
+@op
+class AveragePool(Pool):
+    """Give the mean of each window."""
+
     count_include_pad: int = 0
 
-    def average(self, data: Array) -> Array:
+    def compute(self, data: Array) -> Array:
         slides = self.slides_over(data.shape)
         counts = np.ones((), data.dtype)
         for slide in slides:
@@ -92,14 +95,6 @@ class Averaging(Pool):
             counts = np.multiply.outer(counts, counted.sum(axis=1, dtype=data.dtype))
         result: Array = pooled(np.add, data, slides) / np.maximum(counts, 1)
         return result
-
-
-@op
-class AveragePool(Averaging):
-    """Give the mean of each window."""
-
-    def compute(self, data: Array) -> Array:
-        return self.average(data)
 
 
 @op
@@ -180,8 +175,7 @@ class MaxUnpool(Windowed):
         natural = self._natural_shape(data.shape)
         wanted = natural if shape is None else tuple(shape.tolist())
         result = np.zeros(wanted, data.dtype)
-        if indices.size and not 0 <= indices.min() <= indices.max() < result.size:
-            raise ShapeError(f"an index lies outside the {result.size} elements of the result")
+        require_indices(indices, "the indices", result.size)
         result.reshape(-1)[indices] = data
         return result
 

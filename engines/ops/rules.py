@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from engines.ir.dtypes import Array
 from engines.ir.types import UNKNOWN, Shape, ShapeError
 from engines.ops.operands import Operand
 
@@ -54,3 +55,9 @@ def divided(total: int, what: str, parts: int) -> int:
     if parts < 1 or total % parts:
         raise ShapeError(f"{what} ({total}) cannot be split into {parts} equal parts")
     return total // parts
+
+
+def require_indices(indices: Array, what: str, count: int) -> None:
+    """For a kernel, where numpy would count a negative index from the end."""
+    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+        raise ShapeError(f"{what} must lie between 0 and {count - 1}")

@@ -41,7 +41,12 @@ def softmax(data: Array, axis: int = -1) -> Array:
 
 def _log_softmax(data: Array, axis: int) -> Array:
     shifted: Array = data - data.max(axis, keepdims=True, initial=-np.inf)
-    shifted -= np.log(_sums(np.exp(shifted), axis))
+    # The largest term is 1. Leaving it out of the sum keeps a probability near 1 precise.
+    powers = np.exp(shifted)
+    if data.size:
+        largest = data.argmax(axis, keepdims=True)
+        np.put_along_axis(powers, largest, np.take_along_axis(powers, largest, axis) - 1, axis)
+    shifted -= np.log1p(_sums(powers, axis))
     return shifted
 
 

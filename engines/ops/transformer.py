@@ -24,7 +24,7 @@ from engines.ops.attention import (
 )
 from engines.ops.normalization import as_rows, inverse_rms, statistics_shape
 from engines.ops.operands import require_choice, require_rank
-from engines.ops.rules import all_inputs, divided, require_broadcast, require_shape
+from engines.ops.rules import all_inputs, divided, require_broadcast, require_indices, require_shape
 
 
 @op
@@ -162,9 +162,7 @@ def rotate(data: Array, cos: Array, sin: Array, interleaved: int) -> Array:
 
 
 def rows_at(table: Array, indices: Array, what: str) -> Array:
-    """Look up rows, where numpy would count a negative index from the end."""
-    if indices.size and not 0 <= indices.min() <= indices.max() < len(table):
-        raise ShapeError(f"{what} must lie between 0 and {len(table) - 1}")
+    require_indices(indices, what, len(table))
     return table.take(indices, axis=0)
 
 

@@ -1,0 +1,1 @@
+"""The ops that ONNX Runtime's optimisers and quantisers write into models."""
