@@ -80,13 +80,16 @@ def _learn(port: SourceInput, shape: list[int], dims: dict[str, int], faults: li
         elif isinstance(dim, str) and dim.isidentifier():
             fits = fits and dims.setdefault(dim, size) == size
     if not fits:
-        declared = [f"{dim}={dims[dim]}" if dim in dims else dim for dim in port.shape]  # type: ignore[index]
+        declared = [f"{dim}={dims[dim]}" if dim in dims else dim for dim in port.shape]
         message = f"The input '{port.name}' is declared as {declared}, which {shape} does not fit."
         faults.append(Fault(code="shape_mismatch", message=message))
 
 
 def _check_names(
-    graph: SourceGraph, dims: Mapping[str, int], shapes: Mapping[str, list[int]], faults: list[Fault]
+    graph: SourceGraph,
+    dims: Mapping[str, int],
+    shapes: Mapping[str, list[int]],
+    faults: list[Fault],
 ) -> None:
     named = [dim for port in graph.inputs for dim in port.shape or () if isinstance(dim, str)]
     inputs = [port.name for port in graph.inputs]

@@ -65,10 +65,14 @@ class JsonReader:
                 message = f"The constant '{constant.name}' is wrong: {error}."
                 self._faults.append(Fault(code="invalid_constant", message=message))
         inputs = [
-            SourceInput(port) if isinstance(port, str) else SourceInput(port.name, port.dtype, port.shape)
+            SourceInput(port)
+            if isinstance(port, str)
+            else SourceInput(port.name, port.dtype, port.shape)
             for port in graph.inputs
         ]
-        return SourceGraph(graph.name, inputs, constants, self.nodes(graph.nodes, depth), graph.outputs)
+        return SourceGraph(
+            graph.name, inputs, constants, self.nodes(graph.nodes, depth), graph.outputs
+        )
 
     def nodes(self, nodes: Sequence[schema.Node], depth: int = 0) -> list[SourceNode]:
         return [self._node(node, index, depth) for index, node in enumerate(nodes)]

@@ -62,7 +62,9 @@ class Lowering:
         for index in order:
             node = source.nodes[index]
             try:
-                outputs = self._lower_node(node, scope, index if scope.origin is None else scope.origin)
+                outputs = self._lower_node(
+                    node, scope, index if scope.origin is None else scope.origin
+                )
             except ShapeError as error:
                 self._fault("shape_mismatch", scope, node, f"{node.op} is refused: {error}.")
             except Broken:
@@ -101,12 +103,16 @@ class Lowering:
         if isinstance(op, Control):
             return self._lower_control(op, signature, node, attrs, inputs, scope, origin)
         if op.became_inputs:
-            for position, array in signature.former_attributes(inputs[0].dtype if inputs[0] else ""):
+            for position, array in signature.former_attributes(
+                inputs[0].dtype if inputs[0] else ""
+            ):
                 inputs += [None] * (position + 1 - len(inputs))
                 inputs[position] = self._inference.constant(f"{node.name}:{position}", array)
         return self._emit(op, node, inputs, scope, origin)
 
-    def _emit(self, op: Op, node: SourceNode, inputs: Operands, scope: Scope, origin: int) -> list[Value]:
+    def _emit(
+        self, op: Op, node: SourceNode, inputs: Operands, scope: Scope, origin: int
+    ) -> list[Value]:
         made = Node(scope.prefix + node.name, op, inputs, (origin,), _hints(node, scope))
         names = [scope.prefix + name for name in node.outputs] if scope.prefix else node.outputs
         self._inference.add_outputs(made, names)
@@ -130,7 +136,9 @@ class Lowering:
             raise Broken
         return values
 
-    def _types_fit(self, signature: Signature, inputs: Operands, scope: Scope, node: SourceNode) -> bool:
+    def _types_fit(
+        self, signature: Signature, inputs: Operands, scope: Scope, node: SourceNode
+    ) -> bool:
         dtypes = tuple([value.type.dtype if value else None for value in inputs])
         messages = signature.type_faults.get(dtypes)
         if messages is None:
@@ -177,7 +185,9 @@ class Lowering:
         given = inputs + [None] * (len(body.inputs) - len(inputs))
         inner.values.update(zip((port.name for port in body.inputs), given, strict=False))
         self.lower(body, inner, self.order(body))
-        wanted = [formal if name else "" for formal, name in zip(body.outputs, node.outputs, strict=False)]
+        wanted = [
+            formal if name else "" for formal, name in zip(body.outputs, node.outputs, strict=False)
+        ]
         if len(wanted) < len(node.outputs) and any(node.outputs[len(wanted) :]):
             raise ShapeError(f"its body gives only {len(wanted)} outputs")
         return self._operands(wanted, inner, node)
@@ -204,10 +214,14 @@ class Lowering:
             results = self._lower_body(sources[taken], inner, [v for v in inputs[1:] if v])
         else:
             made = Node(scope.prefix + node.name, op, inputs, (origin,), _hints(node, scope))
-            self._attach(made, op, [self._plan_body(op, s, node, inputs, scope, origin) for s in sources])
+            self._attach(
+                made, op, [self._plan_body(op, s, node, inputs, scope, origin) for s in sources]
+            )
             types = op.result_types(inputs, made.bodies)
             names = [*node.outputs, *[""] * (len(types) - len(node.outputs))]
-            made.outputs = [Value(scope.prefix + n, t, made) for n, t in zip(names, types, strict=False)]
+            made.outputs = [
+                Value(scope.prefix + n, t, made) for n, t in zip(names, types, strict=False)
+            ]
             scope.graph.nodes.append(made)
             results = made.outputs
         if len(results) < len(node.outputs):
@@ -215,7 +229,13 @@ class Lowering:
         return results
 
     def _plan_body(
-        self, op: Control, source: SourceGraph, node: SourceNode, inputs: Operands, scope: Scope, origin: int
+        self,
+        op: Control,
+        source: SourceGraph,
+        node: SourceNode,
+        inputs: Operands,
+        scope: Scope,
+        origin: int,
     ) -> Scope:
         """Lower a body, again with looser input types for as long as it changes what it carries."""
         types: Sequence[TensorType] = op.body_inputs(inputs)
@@ -231,7 +251,9 @@ class Lowering:
                 return inner
             types = loosened
 
-    def _lower_body(self, source: SourceGraph, inner: Scope, inputs: Sequence[Value]) -> list[Value]:
+    def _lower_body(
+        self, source: SourceGraph, inner: Scope, inputs: Sequence[Value]
+    ) -> list[Value]:
         ports = [port for port in source.inputs if port.name not in source.constants]
         if len(ports) != len(inputs):
             raise ShapeError(f"its subgraph has {len(ports)} inputs, but is given {len(inputs)}")
@@ -242,7 +264,9 @@ class Lowering:
     @staticmethod
     def _attach(node: Node, op: Control, bodies: Sequence[Scope]) -> None:
         """Turn the outer values that any body reads into inputs of the node and of every body."""
-        captured = list(dict.fromkeys(v for body in bodies for v in body.captures if not v.constant))
+        captured = list(
+            dict.fromkeys(v for body in bodies for v in body.captures if not v.constant)
+        )
         for body in bodies:
             body.graph.inputs += [body.captures.get(v) or Value(v.name, v.type) for v in captured]
         node.op = msgspec.structs.replace(op, captured=len(captured))

@@ -116,12 +116,16 @@ class OnnxReader:
         dims = (dim for port in inputs for dim in port.shape or () if not isinstance(dim, int))
         _require_text(graph.name, *constants, *(port.name for port in inputs), *outputs)
         _require_text(*filter(None, dims))
-        return SourceGraph(graph.name or "graph", inputs, constants, self._nodes(graph.node), outputs)
+        return SourceGraph(
+            graph.name or "graph", inputs, constants, self._nodes(graph.node), outputs
+        )
 
     def function(self, function: onnx.FunctionProto) -> SourceFunction:
         inputs = [SourceInput(name) for name in function.input]
         _require_text(function.name, *function.input, *function.output, *function.attribute)
-        body = SourceGraph(function.name, inputs, {}, self._nodes(function.node), function.output[:])
+        body = SourceGraph(
+            function.name, inputs, {}, self._nodes(function.node), function.output[:]
+        )
         defaults = dict.fromkeys(function.attribute) | self._read_attrs(function.attribute_proto)
         return SourceFunction(body, read_opsets(function.opset_import), defaults)
 

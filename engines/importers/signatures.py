@@ -36,7 +36,9 @@ class Signature:
             if attribute.name in self.op.became_inputs and value is not None:
                 position, dtype = self.op.became_inputs[attribute.name]
                 with np.errstate(over="ignore"):
-                    found.append((position, np.array(value).astype(NUMPY_TYPES[dtype or first_dtype])))
+                    found.append(
+                        (position, np.array(value).astype(NUMPY_TYPES[dtype or first_dtype]))
+                    )
         return found
 
 
@@ -50,7 +52,9 @@ class Signatures:
         self.versions: dict[str, str] = {}
         """Every op name that was looked up in the catalog, with the version that it found."""
 
-    def of(self, node: SourceNode, attrs: Mapping[str, Any], opsets: Mapping[str, int]) -> Signature:
+    def of(
+        self, node: SourceNode, attrs: Mapping[str, Any], opsets: Mapping[str, int]
+    ) -> Signature:
         opset = opsets.get(node.op.rpartition("::")[0])
         inputs, outputs = node.inputs, node.outputs
         gaps = ("" in inputs or "" in outputs) and tuple(map(bool, [*inputs, *outputs]))

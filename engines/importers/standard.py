@@ -37,7 +37,9 @@ def node_proto(
                 raise ShapeError(f"its attribute '{attribute.name}' is wrong ({error})") from error
             proto.attribute.append(made)
     for slot in prototype.subgraphs:
-        proto.attribute.append(onnx.helper.make_attribute(slot.name, _outline(node.attrs[slot.name])))
+        proto.attribute.append(
+            onnx.helper.make_attribute(slot.name, _outline(node.attrs[slot.name]))
+        )
     return proto
 
 
@@ -69,7 +71,9 @@ def function_body(
     body = onnx.FunctionProto.FromString(data)
     if not body.node:
         return None
-    body.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.type)
+    body.attribute_proto.extend(
+        a.default_value for a in schema.attributes.values() if a.default_value.type
+    )
     given = {attribute.name for attribute in proto.attribute}
     defaults = [attribute for attribute in body.attribute_proto if attribute.name not in given]
     del body.attribute_proto[:]

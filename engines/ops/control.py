@@ -54,7 +54,7 @@ class Control(Op):
         columns = zip(*(body.outputs for body in bodies), strict=True)
         return [common_type([value.type for value in column]) for column in columns]
 
-    def calls(self, inputs: Inputs) -> int | None:
+    def calls(self, inputs: Inputs, bodies: Sequence[Graph]) -> int | None:
         """How often a body runs, where the compile can tell."""
         return 1
 
@@ -162,24 +162,21 @@ class Loop(Control):
 
     def result_types(self, inputs: Inputs, bodies: Sequence[Graph]) -> list[TensorType]:
         body, carried = bodies[0], len(inputs[2:])
-        trips = self.trips(inputs, body)
+        trips = self.calls(inputs, bodies)
         scans = body.outputs[1 + carried :]
         return [value.type for value in body.inputs[2 : 2 + carried]] + [
             _stacked_type(value.type, RUN_TIME if trips is None else trips, 0) for value in scans
         ]
 
-    def calls(self, inputs: Inputs) -> int | None:
-        trips = _single(inputs[0], "the trip count") if inputs else None
-        return None if trips is None else max(trips, 0)
-
-    def trips(self, inputs: Inputs, body: Graph) -> int | None:
+    def calls(self, inputs: Inputs, bodies: Sequence[Graph]) -> int | None:
         """The trip count, where the condition cannot end the loop before it."""
+        body, trips = bodies[0], _single(inputs[0], "the trip count") if inputs else None
         again = body.outputs[0]
         while again.producer and again.producer.op.op_name == "Identity":
             again = again.producer.operands[0]
         starts = len(inputs) < 2 or not inputs[1] or _single(inputs[1], "the condition") == 1
         goes_on = again is body.inputs[1] or _single(again, "the body's condition") == 1
-        return self.calls(inputs) if starts and goes_on else None
+        return max(trips, 0) if trips is not None and starts and goes_on else None
 
     def run(self, inputs: Arrays, bodies: Sequence[Body]) -> list[Array]:
         limit, condition = [*inputs, None, None][:2]
@@ -222,7 +219,7 @@ class Scan(Control, kw_only=True):
         return [*(common_type([type, value.type]) for type, value in pairs), *given[states:]]
 
     def result_types(self, inputs: Inputs, bodies: Sequence[Graph]) -> list[TensorType]:
-        states, length = len(inputs) - self.num_scan_inputs, self.calls(inputs)
+        states, length = len(inputs) - self.num_scan_inputs, self.calls(inputs, bodies)
         scans = bodies[0].outputs[states:]
         self._each(self.scan_output_directions, len(scans))
         return [value.type for value in bodies[0].inputs[:states]] + [
@@ -232,7 +229,7 @@ class Scan(Control, kw_only=True):
             )
         ]
 
-    def calls(self, inputs: Inputs) -> int | None:
+    def calls(self, inputs: Inputs, bodies: Sequence[Graph]) -> int | None:
         lengths = {length for _, length in self._sliced(inputs)} - {RUN_TIME}
         if len(lengths) > 1:
             raise ShapeError(f"the scanned inputs have the different lengths {sorted(lengths)}")
@@ -301,7 +298,7 @@ class BatchedScan(Control, kw_only=True):
         types = self._scan.result_types(self._one_entry(inputs), bodies)
         return [_stacked_type(type, batch, 0) for type in types]
 
-    def calls(self, inputs: Inputs) -> int | None:
+    def calls(self, inputs: Inputs, bodies: Sequence[Graph]) -> int | None:
         return None
 
     def run(self, inputs: Arrays, bodies: Sequence[Body]) -> list[Array]:

@@ -1,0 +1,120 @@
+"""The whole compile: a function of a graph, its options and a toolchain."""
+
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from blake3 import blake3
+
+from engines.importers.importer import Importer, read_source
+from engines.ir.constants import Blobs
+from engines.model.program import FORMAT, Program, encode_program, referenced_blobs
+from engines.model.tables import Tables
+from engines.model.verifier import verify
+from engines.model.views import summarize
+from engines.passes.context import Context
+from engines.passes.pipeline import simplify
+from engines.planning.fusion import FUSIONS
+from engines.planning.placement import place
+from engines.planning.planner import Planner
+from engines.process.gears import build_gear
+from engines.process.report import assignments
+from engines.toolchain import Toolchain
+from schemas.graph import Source
+from schemas.problems import Fault, InvalidGraph, InvalidModel
+from schemas.report import ModelSummary
+
+__all__ = ["Build", "Toolchain", "compile_model"]
+
+
+@dataclass(frozen=True)
+class Build:
+    model_id: str
+    program: bytes
+    assignments: bytes
+    """The report's rows, as JSON."""
+    summary: ModelSummary
+    blobs: frozenset[str]
+    """The blobs that the program's weights lie in."""
+    blobs_read: frozenset[str]
+    resolved: dict[str, str]
+    """The version of the target, of the engines and of each op that the build depended on."""
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compile makes many objects and no garbage, so collecting would triple its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
+def compile_model(
+    source: Source,
+    options: Mapping[str, Any],
+    blobs: Blobs,
+    toolchain: Toolchain,
+    on_stage: Callable[[str], None] = lambda stage: None,
+) -> Build:
+    """`options` override those in a graph JSON file. Raises a Refusal for the user's mistakes."""
+    catalog, limits = toolchain.catalog, toolchain.limits
+    faults: list[Fault] = []
+    opened: dict[str, memoryview] = {}
+
+    def read_blob(digest: str) -> memoryview:
+        return opened[digest] if digest in opened else opened.setdefault(digest, blobs(digest))
+
+    on_stage("import")
+    model = read_source(source, read_blob, faults)
+    chosen = toolchain.read_options({**model.options, **options}, faults)
+    importer = Importer(model, chosen, catalog, limits, faults)
+    bindings = chosen.gears or [{}]
+    graphs = [importer.graph(binding) for binding in bindings]
+    if faults:
+        raise InvalidGraph(*{(f.code, f.node, f.message): f for f in faults}.values())
+
+    target, tables = toolchain.targets[chosen.target], Tables()
+    names, versions = [node.name for node in model.graph.nodes], importer.signatures.versions
+    gears, rows = [], []
+    for binding, graph in zip(bindings, graphs, strict=True):
+        on_stage("simplify")
+        context = Context(
+            chosen, target, importer.inference, dict.fromkeys(importer.cut_off, "outputs")
+        )
+        simplify(graph, context)
+        on_stage("place")
+        placements = place(graph, catalog.engines.values(), chosen.exclude_engines, target)
+        on_stage("plan")
+        fusions = [name for name in FUSIONS if context.enabled(name)]
+        planner = Planner(target, chosen, tables, names, placements, fusions)
+        gears.append(build_gear(graph, binding, planner, toolchain.process_engines, limits))
+        rows.append(assignments(model.graph.nodes, graph, planner, context.removed_by, versions))
+
+    on_stage("verify")
+    program = Program(
+        FORMAT, model.graph.name, target.model_dump(), names, tables.ops, tables.constants, gears
+    )
+    try:
+        verify(program)
+    except InvalidModel as error:
+        raise RuntimeError(f"The planners made an unsound model: {error}") from error
+    encoded = encode_program(program)
+    model_id = blake3(encoded).hexdigest()
+    return Build(
+        model_id,
+        encoded,
+        msgspec.json.encode(rows[program.largest_gear]),
+        summarize(program, model_id),
+        referenced_blobs(program),
+        frozenset(opened),
+        {f"target:{target.name}": target.digest, "engines": catalog.engines_version}
+        | {f"op:{name}": version for name, version in versions.items()},
+    )

@@ -1,0 +1,24 @@
+"""The passes, in the order in which they run."""
+
+from engines.ir.graph import Graph
+from engines.passes.batch_norm import fold_batch_norm
+from engines.passes.cleanup import common_subexpressions, dead_code, fold_constants, keep_dead_code
+from engines.passes.context import Context
+from engines.passes.no_ops import remove_no_ops
+
+PASSES = (
+    fold_constants,
+    dead_code,
+    remove_no_ops,
+    common_subexpressions,
+    fold_batch_norm,
+)
+
+
+def simplify(graph: Graph, context: Context) -> None:
+    for each in list(graph.with_bodies()):
+        for step in PASSES:
+            if context.enabled(step.name):
+                step.run(each, context)
+            elif step is dead_code:
+                keep_dead_code(each, context)

@@ -1,0 +1,1 @@
+"""Placement, fusion, partitions, streams and memory."""

@@ -1,0 +1,1 @@
+"""The process engines, which build submodels."""

@@ -1,0 +1,47 @@
+"""What became of each of the user's nodes."""
+
+from collections.abc import Mapping, Sequence
+
+from engines.ir.graph import Graph, Node
+from engines.ir.source import SourceNode
+from engines.planning.planner import Planner
+from schemas.report import Assignment, Rejection
+
+# Where one node became several, its row shows the furthest fallback, or else its cube work.
+_PROMINENCE = {"local": 0, "vector": 1, "aicore": 2, "aicpu": 4, "host_cpu": 5}
+_CUSTOM_PROMINENCE = 3
+
+
+def assignments(
+    nodes: Sequence[SourceNode],
+    graph: Graph,
+    planner: Planner,
+    removed_by: Mapping[int, str],
+    versions: Mapping[str, str],
+) -> list[Assignment]:
+    shown: dict[int, tuple[int, Node]] = {}
+    for each in graph.with_bodies():
+        for node in each.nodes:
+            task = planner.task_of.get(node)
+            rank = _PROMINENCE.get(task.engine if task else "local", _CUSTOM_PROMINENCE)
+            for origin in node.origins:
+                if origin not in shown or rank > shown[origin][0]:
+                    shown[origin] = rank, node
+    rows = []
+    for index, source in enumerate(nodes):
+        row: Assignment = {"node": source.name, "op": source.op, "engine": None, "rejected": []}
+        if index in shown:
+            node = shown[index][1]
+            engine, refusals = planner.placements[node]
+            row["engine"] = engine.name
+            if task := planner.task_of.get(node):
+                row["engine"], row["kernel"] = task.engine, task.kernel
+            if refusals:
+                row["rejected"] = [Rejection(engine=r.engine, reason=r.reason) for r in refusals]
+        else:
+            # With no IR node at all, it was a constant or a branch that gave one of its inputs.
+            row["removed_by"] = removed_by.get(index, "fold_constants")
+        if version := versions.get(source.op):
+            row["op_version"] = version
+        rows.append(row)
+    return rows

@@ -1,0 +1,1 @@
+"""Loads a built model, and executes its tasks on its planned arena."""
