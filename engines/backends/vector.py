@@ -40,7 +40,7 @@ def sized_by_shapes(node: Node, target: Target) -> Iterator[str]:
 vector = Engine(
     "vector",
     rank=2,
-    has_kernel=lambda kind: kind.unit in ("vector", "move", "view"),
+    has_kernel=lambda kind: kind.unit in ("vector", "move", "view") or kind.sized_by_values,
     builder=KernelBuilder("vector", vector_cost),
     constraints=(arithmetic_types, fixed_width_elements, sized_by_shapes),
 )

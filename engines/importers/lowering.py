@@ -11,7 +11,7 @@ from engines.importers.attributes import CONVERTERS
 from engines.importers.ordering import order_nodes
 from engines.importers.scopes import Broken, Scope
 from engines.importers.signatures import Signature, Signatures
-from engines.ir.constants import Constant, Literal
+from engines.ir.constants import SMALL_BYTES, Constant, Literal
 from engines.ir.graph import NO_HINTS, Graph, Hints, Node, Value
 from engines.ir.inference import Inference
 from engines.ir.op import Op
@@ -274,7 +274,7 @@ class Lowering:
         node.bodies = [body.graph for body in bodies]
 
     def _constant(self, name: str, constant: Constant) -> Value:
-        if isinstance(constant, Literal):
+        if isinstance(constant, Literal) and constant.array.nbytes <= SMALL_BYTES:
             return self._inference.constant(name, constant.array)
         return Value(name, constant.type, None, constant)
 

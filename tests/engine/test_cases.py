@@ -1,4 +1,4 @@
-"""Small graphs of the kinds that compilers get wrong. Each file's first line says what must hold."""
+"""Small graphs that compilers get wrong. Each file's first line says what must hold."""
 
 import json
 from pathlib import Path

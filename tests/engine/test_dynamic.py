@@ -38,7 +38,8 @@ def test_a_constant_condition_folds_away_with_its_invalid_branch():
 
 
 GROWING = f"""{HEAD} g (float[4] x, int64 n, bool go) => (float[N] y) {{
-    y = Loop(n, go, x) <body = step (int64 i, bool more, float[M] held) => (bool again, float[K] next) {{
+    y = Loop(n, go, x) <body = step (int64 i, bool more, float[M] held)
+        => (bool again, float[K] next) {{
         again = Identity(more)
         next = Concat<axis = 0>(held, x) }}> }}"""
 
