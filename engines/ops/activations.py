@@ -147,6 +147,8 @@ class Gelu(Elementwise):
 class Gated(Elementwise):
     """An activation of the first input, times the second."""
 
+    library = "transformer"
+
     def infer_shape(self, gate: Value, linear: Value) -> Shape:
         return same_shape(gate.shape, linear.shape, "the shapes of the gate and the value")
 

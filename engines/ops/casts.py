@@ -27,7 +27,7 @@ _NARROW_TYPES = frozenset(
 def convert(x: Array, to: str, *, saturate: bool = True, round_mode: str = "up") -> Array:
     """An array in another type, by the rules of ONNX's Cast."""
     source = dtype_of(x)
-    if source == to:
+    if source == to and to != "float8_e5m2":  # whose infinities saturate
         return x
     if source == "string":
         x = _parse(x, to)
