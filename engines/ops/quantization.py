@@ -133,6 +133,24 @@ class DequantizeLinear(Scaled):
         return dequantize(data, self.spread(scale, data.shape), shift)
 
 
+@op
+class QuantizeTensor(QuantizeLinear):
+    """QuantizeLinear with one scale."""
+
+    op_name = "QuantizeLinear"
+    opsets = range(0)
+    elementwise = True
+
+
+@op
+class DequantizeTensor(DequantizeLinear):
+    """DequantizeLinear with one scale."""
+
+    op_name = "DequantizeLinear"
+    opsets = range(0)
+    elementwise = True
+
+
 def quantize_dynamically(data: Array) -> tuple[Array, Array, Array]:
     low, high = data.min(initial=0), data.max(initial=0)
     scale = np.asarray((high - low) / 255 if high != low else 1, np.float32)

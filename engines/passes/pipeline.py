@@ -5,6 +5,7 @@ from engines.passes.batch_norm import fold_batch_norm
 from engines.passes.cleanup import common_subexpressions, dead_code, fold_constants, keep_dead_code
 from engines.passes.context import Context
 from engines.passes.no_ops import remove_no_ops
+from engines.passes.quantized import lower_quantized
 
 PASSES = (
     fold_constants,
@@ -12,6 +13,7 @@ PASSES = (
     remove_no_ops,
     common_subexpressions,
     fold_batch_norm,
+    lower_quantized,
 )
 
 
