@@ -112,7 +112,9 @@ class JsonReader:
             case {"ref": str(name)} if len(value) == 1:
                 return AttributeRef(name)
             case {"dtype": _}:
-                return decode_constant(Tensor.model_validate(value), self._blobs)
+                return decode_constant(
+                    schema.Constant.model_validate({"name": ""} | value), self._blobs
+                )
             case dict():
                 return self.graph(schema.Subgraph.model_validate(value), depth + 1)
         return value

@@ -26,6 +26,8 @@ from engines.ops.sparse import Densify
 from schemas.graph import Source
 from schemas.problems import Fault, Refusal, Unreadable
 
+PLACEHOLDER_KEY = "npuforge.placeholder"
+"""The external-data entry of a tensor whose values were left out."""
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the model itself with `git lfs pull`",
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it with torch.onnx.export",
@@ -39,7 +41,7 @@ _OTHER_FILES = {
 
 
 def read_onnx(source: Source, blobs: Blobs, faults: list[Fault]) -> SourceModel:
-    model = _parse(blobs(source.digest))
+    model = parse_model(blobs(source.digest))
     # Before IR version 4, every initializer had to be listed as an input.
     reader = OnnxReader(faults, source, blobs, has_defaults=model.ir_version >= 4)
     try:
@@ -53,7 +55,8 @@ def read_onnx(source: Source, blobs: Blobs, faults: list[Fault]) -> SourceModel:
         raise Unreadable.of("not_onnx", "The model holds text that is not UTF-8.") from error
 
 
-def _parse(data: memoryview) -> onnx.ModelProto:
+def parse_model(data: memoryview) -> onnx.ModelProto:
+    """Its large tensors hold their place in `data` instead of their values."""
     try:
         model = onnx.ModelProto.FromString(without_weights(data))
     except (WireError, DecodeError) as error:
@@ -181,6 +184,8 @@ class OnnxReader:
                 raise ValueError(f"its shape {list(type.shape)} is negative")
             if entries := tensor.external_data:
                 place = {entry.key: entry.value for entry in entries}
+                if PLACEHOLDER_KEY in place:
+                    return Constant(type)
                 if RANGE_KEY in place or tensor.data_location == onnx.TensorProto.EXTERNAL:
                     return self._stored_tensor(type, place)
             if raw := tensor.raw_data:

@@ -12,6 +12,11 @@ from engines.ir.types import UNKNOWN, Shape, ShapeError, TensorType, Undecidable
 _MAX_SHAPE_SOURCE_BYTES = 16 << 20
 
 
+def may_decide_shapes(type: TensorType) -> bool:
+    """Indices, or a few numbers of any type."""
+    return type.dtype in ("int64", "int32") or type.size <= 64
+
+
 class Value:
     """A tensor. It is a graph input, a constant, or a node's output."""
 
@@ -48,13 +53,9 @@ class Value:
 
     @property
     def known(self) -> bool:
-        """Whether a shape rule may read the values: indices, or a few numbers of any type."""
+        """Whether a shape rule may read the values."""
         constant = self.constant
-        return (
-            constant is not None
-            and constant.has_values
-            and (constant.type.dtype in ("int64", "int32") or constant.type.size <= 64)
-        )
+        return constant is not None and constant.has_values and may_decide_shapes(constant.type)
 
     def array(self) -> Array:
         """The values, for a shape rule. Raises Undecidable where they come at run time."""
