@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from engines.ir.constants import Constant
-from engines.ir.dtypes import NAME_OF_ONNX_NUMBER, pack
+from engines.ir.dtypes import NAME_OF_ONNX_NUMBER
 from engines.ir.op import TensorAttribute
 from engines.ir.prototype import Prototype
 from engines.ir.source import SourceGraph
@@ -46,11 +46,11 @@ def _dtype(value: Any) -> str | None:
 
 
 def _tensor(value: Any) -> TensorAttribute:
-    if not (isinstance(value, Constant) and value.has_values and value.type.planned):
-        raise ValueError("must be a tensor of numbers")
+    if not (isinstance(value, Constant) and value.has_values):
+        raise ValueError("must be a tensor")
     if value.type.nbytes > _MAX_TENSOR_BYTES:
         raise ValueError("is too large for an attribute")
-    return TensorAttribute(value.type.dtype, value.type.shape, bytes(pack(value.evaluate())))
+    return TensorAttribute.of(value.evaluate())
 
 
 def _list_of(entry: Callable[[Any], Any], what: str) -> Callable[[Any], tuple[Any, ...]]:

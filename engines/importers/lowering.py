@@ -99,7 +99,7 @@ class Lowering:
             inputs.pop()
         op = signature.op
         if op is None:
-            return self._lower_without_class(signature, node, inputs, scope, origin)
+            return self._lower_without_class(signature, node, attrs, inputs, scope, origin)
         if isinstance(op, Control):
             return self._lower_control(op, signature, node, attrs, inputs, scope, origin)
         if op.became_inputs:
@@ -152,7 +152,13 @@ class Lowering:
         return not messages
 
     def _lower_without_class(
-        self, signature: Signature, node: SourceNode, inputs: Operands, scope: Scope, origin: int
+        self,
+        signature: Signature,
+        node: SourceNode,
+        attrs: Mapping[str, Any],
+        inputs: Operands,
+        scope: Scope,
+        origin: int,
     ) -> Sequence[Value | None]:
         definition = signature.definition
         assert definition
@@ -161,11 +167,18 @@ class Lowering:
         if node.op == "Constant" or not definition.schema:
             raise ShapeError("no kernel takes these attributes")
         schema = definition.schema
-        proto = standard.node_proto(schema, definition.prototype, node, signature.attrs)
+        subgraphs = {name: value for name, value in attrs.items() if isinstance(value, SourceGraph)}
+        proto = standard.node_proto(schema, definition.prototype, node, signature.attrs, subgraphs)
         opset = scope.opsets.get(schema.domain, schema.since_version)
         padded = inputs + [None] * (len(node.inputs) - len(inputs))
         if function := standard.function_body(schema, proto, padded, opset):
-            return self._expand(function, {}, node, inputs, scope, origin)
+            arguments: Mapping[str, Any] = {}
+            if subgraphs:
+                outer = sorted({name for graph in subgraphs.values() for name in graph.free_names})
+                function = standard.with_subgraphs(function, subgraphs, outer)
+                inputs = padded + self._operands(outer, scope, node)
+                arguments = {k: v for k, v in scope.arguments.items() if k not in subgraphs}
+            return self._expand(function, arguments, node, inputs, scope, origin)
         op = standard.reference_op(schema, proto, inputs, scope.opsets)
         return self._emit(op, node, inputs, scope, origin)
 

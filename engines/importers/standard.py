@@ -1,6 +1,7 @@
 """What ONNX itself offers for an op that has no class: a function body, or its reference kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -12,13 +13,19 @@ from engines.ir.dtypes import ONNX_NUMBERS
 from engines.ir.graph import Value
 from engines.ir.op import TensorAttribute
 from engines.ir.prototype import Prototype
-from engines.ir.source import SourceFunction, SourceGraph, SourceNode
+from engines.ir.source import SourceFunction, SourceGraph, SourceInput, SourceNode
 from engines.ir.types import UNKNOWN_RANK, ShapeError, TensorType
 from engines.ops.reference import Reference
 
+_OUTER = "outer:"
+
 
 def node_proto(
-    schema: OpSchema, prototype: Prototype, node: SourceNode, attrs: Mapping[str, Any]
+    schema: OpSchema,
+    prototype: Prototype,
+    node: SourceNode,
+    attrs: Mapping[str, Any],
+    subgraphs: Mapping[str, SourceGraph],
 ) -> onnx.NodeProto:
     """The node with its converted attributes, and tensors named after their positions."""
     inputs = [name and f"in{index}" for index, name in enumerate(node.inputs)]
@@ -36,18 +43,34 @@ def node_proto(
             except (TypeError, ValueError) as error:
                 raise ShapeError(f"its attribute '{attribute.name}' is wrong ({error})") from error
             proto.attribute.append(made)
-    for slot in prototype.subgraphs:
-        proto.attribute.append(
-            onnx.helper.make_attribute(slot.name, _outline(node.attrs[slot.name]))
-        )
+    for name, graph in subgraphs.items():
+        proto.attribute.append(onnx.helper.make_attribute(name, _call_of(name, graph)))
     return proto
 
 
-def _outline(graph: SourceGraph) -> onnx.GraphProto:
-    """Only a subgraph's ports, which is all that a function body is built from."""
-    inputs = [onnx.ValueInfoProto(name=port.name) for port in graph.inputs]
-    outputs = [onnx.ValueInfoProto(name=name) for name in graph.outputs]
-    return onnx.helper.make_graph([], graph.name, inputs, outputs)
+def _call_of(slot: str, graph: SourceGraph) -> onnx.GraphProto:
+    """Stands for a subgraph while ONNX builds a function body: a Case of that one branch."""
+    ports = [f"{slot}:in{index}" for index in range(len(graph.inputs))]
+    results = [f"{slot}:out{index}" for index in range(len(graph.outputs))]
+    outer = [_OUTER + name for name in graph.free_names]
+    first = onnx.helper.make_node("Constant", [], [f"{slot}:first"], value_int=0)
+    call = onnx.helper.make_node("Case", [*first.output, *ports, *outer], results)
+    call.attribute.add(name="branches", ref_attr_name=slot, type=onnx.AttributeProto.GRAPHS)
+    inputs, outputs = ([onnx.ValueInfoProto(name=n) for n in names] for names in (ports, results))
+    return onnx.helper.make_graph([first, call], slot, inputs, outputs)
+
+
+def with_subgraphs(
+    function: SourceFunction, subgraphs: Mapping[str, SourceGraph], outer: Sequence[str]
+) -> SourceFunction:
+    """A function sees no outer scope, so what its subgraphs read there becomes its last inputs."""
+
+    def taking(graph: SourceGraph, names: Iterable[str]) -> SourceGraph:
+        return replace(graph, inputs=[*graph.inputs, *map(SourceInput, names)])
+
+    branches = {slot: (taking(graph, graph.free_names),) for slot, graph in subgraphs.items()}
+    body = taking(function.body, (_OUTER + name for name in outer))
+    return SourceFunction(body, function.opsets, {**function.defaults, **branches})
 
 
 def function_body(
@@ -55,7 +78,7 @@ def function_body(
 ) -> SourceFunction | None:
     """The body that ONNX defines for this node, if it does."""
     versions = schema.all_function_opset_versions
-    if not versions or any(a.type == onnx.AttributeProto.GRAPH for a in proto.attribute):
+    if not versions:
         return None
     version = max((v for v in versions if v <= opset), default=min(versions))
     if schema.has_context_dependent_function:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 import msgspec
 import numpy as np
 
-from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array, dtype_of, unpack
+from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array, dtype_of, pack, unpack
 from engines.ir.prototype import Prototype
 from engines.ir.types import Shape, TensorType
 
@@ -28,9 +28,19 @@ class TensorAttribute(msgspec.Struct, frozen=True):
     dtype: str
     shape: Shape
     data: bytes
+    """Packed numbers, or a JSON list of strings."""
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorAttribute":
+        dtype = dtype_of(array)
+        data = msgspec.json.encode(array.ravel().tolist()) if dtype == "string" else pack(array)
+        return cls(dtype, array.shape, bytes(data))
 
     @property
     def array(self) -> Array:
+        if self.dtype == "string":
+            texts = msgspec.json.decode(self.data, type=list[str])
+            return np.array(texts, object).reshape(self.shape)
         return unpack(self.data, self.dtype, self.shape)
 
 

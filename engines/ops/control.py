@@ -325,6 +325,37 @@ class BatchedScan(Control, kw_only=True):
         return [Value(v.name, TensorType(v.dtype, v.shape[1:])) for v in values]
 
 
+@op
+class SequenceMap(Control):
+    """Run a body on each tensor of some sequences. Inputs that are tensors go to every call."""
+
+    def body_inputs(self, inputs: Inputs) -> list[TensorType]:
+        return [
+            TensorType(type.dtype[len("seq(") : -1], UNKNOWN_RANK)
+            if is_container(type.dtype)
+            else type
+            for type in (value.type for value in inputs if value)
+        ]
+
+    def result_types(self, inputs: Inputs, bodies: Sequence[Graph]) -> list[TensorType]:
+        return [TensorType(f"seq({value.dtype})", ()) for value in bodies[0].outputs]
+
+    def calls(self, inputs: Inputs, bodies: Sequence[Graph]) -> int | None:
+        return None
+
+    def run(self, inputs: Arrays, bodies: Sequence[Body]) -> list[Array]:
+        given = [unbox(array) for array in _present(inputs)]
+        length = len(given[0])
+        columns = [entry if isinstance(entry, list) else [entry] * length for entry in given]
+        if any(len(column) != length for column in columns):
+            raise ShapeError("its sequences differ in length")
+        rows = [bodies[0].call(arguments) for arguments in zip(*columns, strict=True)]
+        return [
+            box([row[index] for row in rows], f"seq({element.dtype})")
+            for index, element in enumerate(bodies[0].outputs)
+        ]
+
+
 def conform(array: Array, dtype: str) -> Array:
     """Wrap a plain value where an optional of it is expected."""
     return box(unbox(array), dtype) if is_container(dtype) else array

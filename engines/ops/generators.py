@@ -62,6 +62,8 @@ class ConstantOfShape(Move):
     def infer_dtype(self, shape: Value) -> str:
         if self.value and math.prod(self.value.shape) != 1:
             raise ShapeError(f"value must have one element, not the shape {list(self.value.shape)}")
+        if self.value and self.value.dtype == "string":
+            raise ShapeError("value cannot be a string")
         return self.value.dtype if self.value else "float32"
 
     def infer_shape(self, shape: Operand) -> types.Shape:

@@ -40,6 +40,9 @@ class Reference(Op):
 
     def compute(self, *inputs: Array | None) -> list[Array]:
         feeds = {f"in{i}": unbox(array) for i, array in enumerate(inputs) if array is not None}
+        if (dtype := self.outputs[0][0]).startswith("optional("):
+            # Only Optional gives one, and onnx.reference wraps its input in a list.
+            return [box(feeds.get("in0"), dtype)]
         results = _evaluator(self.node, self.imports).run(None, feeds)
         pairs = zip(results, self.outputs, strict=False)
         return [box(result, dtype) for result, (dtype, _) in pairs]
