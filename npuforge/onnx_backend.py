@@ -58,6 +58,8 @@ class PreparedModel(BackendRep):
         types = {port.name: read_type(port.type) for port in graph.input}
         bound = any(options.get(name) for name in ("dims", "shapes", "gears"))
         self._open = [] if bound else [name for name, t in types.items() if t and not t.static]
+        # Without these there are no sizes to compile for; a built model checks the rest itself.
+        self._required = [name for name in self._open if name not in defaults]
         self._build = lru_cache(_BUILDS_KEPT)(self._compile)
         self._latest = None if self._open else self._build(())
 
@@ -73,6 +75,8 @@ class PreparedModel(BackendRep):
         A sequence is a list, a map is a dict, and an empty optional is None.
         """
         fed = {name: box(x, self._dtypes.get(name, "")) for name, x in self._named(inputs).items()}
+        if missing := [name for name in self._required if name not in fed]:
+            raise InvalidInputs.of("missing_input", f"The input '{missing[0]}' is missing.")
         shapes = tuple((name, fed[name].shape) for name in self._open if name in fed)
         self._latest = built = self._build(shapes)
         outputs = built.loaded.run(fed, time_limit_s).outputs
