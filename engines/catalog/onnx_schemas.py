@@ -45,7 +45,9 @@ def prototype_of(schema: OpSchema) -> Prototype:
         inputs=tuple(map(_port, schema.inputs)),
         outputs=tuple(map(_port, schema.outputs)),
         attributes=tuple(_attribute(a) for a in attributes if a.type != _Type.GRAPH),
-        subgraphs=tuple(SubgraphSlot(a.name) for a in attributes if a.type == _Type.GRAPH),
+        subgraphs=tuple(
+            SubgraphSlot(a.name, required=a.required) for a in attributes if a.type == _Type.GRAPH
+        ),
         types={
             symbol.type_param_str: tuple(sorted(map(_type_name, symbol.allowed_type_strs)))
             for symbol in schema.type_constraints

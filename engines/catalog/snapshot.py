@@ -51,7 +51,7 @@ class OpDefinition:
                 return None
         if "output_count" in fields:
             values["output_count"] = output_count
-        return self.kind(**values)
+        return self.kind(**values).specialized()
 
 
 class Catalog:

@@ -35,6 +35,7 @@ class SubgraphSlot:
     name: str
     dynamic: bool = False
     """A dynamic slot holds a list of graphs, and a static one exactly one."""
+    required: bool = True
 
 
 @dataclass(frozen=True, slots=True)
