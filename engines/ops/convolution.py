@@ -27,16 +27,43 @@ def convolve(
     product: Callable[..., object] = np.matmul,
     dtype: type | None = None,
 ) -> Array:
-    """Unfold the windows into columns, a cacheful at a time, and multiply the filters by them."""
     steps = steps_of(slides)
-    batch, filters = len(data), len(weights)
-    result = np.empty((batch, filters, *steps), dtype or data.dtype)
-    depth = prod(weights.shape[1:])
-    if not result.size or not depth:
-        return np.zeros_like(result)
+    dtype = dtype or data.dtype.type
+    if not (len(data) and weights.size and all(steps)):
+        return np.zeros((len(data), len(weights), *steps), dtype)
+    depthwise = len(weights) == groups and weights.shape[2:] != (1,) * len(slides)
+    if not depthwise or len(slides) == 1 or any(slide.stride > 1 for slide in slides):
+        return _unfolded_product(padded(data, slides), weights, slides, groups, product, dtype)
+    # Unfolding is most of a depthwise convolution's work. It is one long copy for each element of
+    # the window if windows may run over the end of a row, and those results are dropped after.
+    first, *inner = slides
+    spare_row = first._replace(steps=first.steps + 1)
+    wide = [first, *(slide._replace(steps=slide.reach) for slide in inner)]
+    result = _unfolded_product(
+        np.ascontiguousarray(padded(data, [spare_row, *inner])),
+        weights,
+        wide,
+        groups,
+        product,
+        dtype,
+    )
+    return np.ascontiguousarray(result[:, :, *map(slice, steps)])
+
+
+def _unfolded_product(
+    data: Array,
+    weights: Array,
+    slides: Sequence[Slide],
+    groups: int,
+    product: Callable[..., object],
+    dtype: type,
+) -> Array:
+    """Unfold padded data into columns, a cacheful at a time, and multiply the filters by them."""
+    steps, batch, filters, depth = steps_of(slides), len(data), len(weights), weights[0].size
+    result: Array = np.empty((batch, filters, *steps), dtype)
     matrices = weights.reshape(groups, filters // groups, depth)
     target = result.reshape(batch, groups, filters // groups, -1)
-    windows = patches(padded(data, slides), slides)
+    windows = patches(data, slides)
     windows = windows.reshape(batch, groups, -1, *windows.shape[2:])
     row = prod(steps[1:])
     limit = max(CACHED_ELEMENTS // depth, _FEWEST_COLUMNS) // row

@@ -58,6 +58,7 @@ class LayerNormalization(Op):
     axis: int = -1
     epsilon: float = 1e-5
     stash_type: str | None = "float32"
+    opsets = range(17, 1000)
     lane_cycles = 7
 
     def infer_dtype(self, data: Value, *_: Value | None) -> list[str]:

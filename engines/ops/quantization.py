@@ -31,7 +31,7 @@ def round_to(scaled: Array, zero_point: Array | None, dtype: str, saturate: bool
     scaled = np.asarray(scaled)
     if dtype in INTEGER_TYPES:
         np.rint(scaled, out=scaled)
-    if zero_point is not None and (shift := zero_point.astype(np.float32)).any():
+    if zero_point is not None and np.count_nonzero(shift := zero_point.astype(np.float32)):
         scaled += shift
     if saturate or not dtype.startswith("float8"):
         scaled.clip(*limits_of(dtype), out=scaled)
@@ -41,7 +41,7 @@ def round_to(scaled: Array, zero_point: Array | None, dtype: str, saturate: bool
 def centred(data: Array, zero_point: Array | None) -> Array:
     """Quantised values less their zero point, as a new float32 array."""
     result = data.astype(np.float32)
-    if zero_point is not None and (shift := zero_point.astype(np.float32)).any():
+    if zero_point is not None and np.count_nonzero(shift := zero_point.astype(np.float32)):
         result -= shift
     return result
 

@@ -1,8 +1,7 @@
 """Recurrent layers."""
 
 from collections.abc import Callable, Sequence
-from math import prod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from engines.ir.graph import Value
 from engines.ir.op import Op, op
 from engines.ir.types import Shape, ShapeError
 from engines.ops import activations as functions
-from engines.ops.matmul import Inputs, Outputs, Products, multiply, shape_at
+from engines.ops.matmul import Inputs, Outputs, Products, shape_at
+from engines.ops.normalization import as_rows
 from engines.ops.operands import require_choice, require_rank
 from engines.ops.rules import all_inputs, require_indices, require_shape
 from engines.ops.special import sigmoid, softplus
@@ -51,8 +51,8 @@ def activations_named(
 class Cell(NamedTuple):
     """One direction of a layer."""
 
-    recurrence: Array
-    """[hidden, gates * hidden]"""
+    recurrence: Any
+    """The right side of a product, [hidden, gates * hidden]."""
     bias: Array
     """That of the recurrence."""
     peepholes: Array | None
@@ -68,7 +68,7 @@ class Recurrent(Op):
     hidden_size: int | None = None
     layout: int = 0
     unit = "cube"
-    cube_inputs = (0, 1, 2)
+    cube_inputs: ClassVar[tuple[int, ...]] = (0, 1, 2)
     gates: ClassVar[int]
     states: ClassVar[int] = 1
     usual_activations: ClassVar[tuple[str, ...]]
@@ -76,6 +76,10 @@ class Recurrent(Op):
     def step(self, cell: Cell, fed: Array, state: State) -> State:
         """The next state, from the input's share of the gates, which has its bias."""
         return (cell.activations[0](self.clipped(fed + state[0] @ cell.recurrence + cell.bias)),)
+
+    def matrices(self, inputs: Sequence[Any], way: int) -> tuple[Any, Any]:
+        """What one direction multiplies the input by, and what the last output."""
+        return inputs[1][way].T, np.ascontiguousarray(inputs[2][way].T)
 
     def clipped(self, gates: Array) -> Array:
         return gates if self.clip is None else gates.clip(-self.clip, self.clip)
@@ -113,9 +117,10 @@ class Recurrent(Op):
         return [history, *[state] * self.states]
 
     def compute(self, *inputs: Array | None) -> list[Array]:
-        data, weights, recurrence, bias, lengths, *initial, peepholes = all_inputs(inputs, 8)
+        data, _, recurrence, bias, lengths, *initial, peepholes = all_inputs(inputs[:8], 8)
         data = data.swapaxes(0, self.layout)
-        (steps, batch, _), (ways, width, hidden) = data.shape, recurrence.shape
+        (steps, batch, _), ways, hidden = data.shape, len(recurrence), min(recurrence.shape[1:])
+        width = self.gates * hidden
         if lengths is not None:
             require_indices(lengths, "sequence_lens", steps + 1)
         bias = np.zeros((ways, 2 * width), data.dtype) if bias is None else bias
@@ -126,13 +131,14 @@ class Recurrent(Op):
                 state[...] = given.swapaxes(0, self.layout)
         functions, count = self.functions(), len(self.usual_activations)
         for way in range(ways):
+            weights, echo = self.matrices(inputs, way)
             cell = Cell(
-                np.ascontiguousarray(recurrence[way].T),
+                echo,
                 bias[way, width:],
                 None if peepholes is None else peepholes[way].reshape(3, hidden),
                 functions[way * count :],
             )
-            fed = multiply(data, weights[way].T) + bias[way, :width]
+            fed = (as_rows(data, 2) @ weights + bias[way, :width]).reshape(steps, batch, width)
             order = range(steps)[:: -1 if way or self.direction == "reverse" else 1]
             states[:, way] = self._run(cell, fed, states[:, way], order, lengths, history[:, way])
         if self.layout:
@@ -155,12 +161,13 @@ class Recurrent(Op):
         return np.stack(state) if lengths is None else np.where(lengths[:, None] > 0, state, 0)
 
     def products(self, inputs: Inputs, outputs: Outputs) -> Products:
-        data, (ways, width, hidden) = shape_at(inputs, 0), shape_at(inputs, 2)
+        data, ways, hidden = shape_at(inputs, 0), self.directions, outputs[0].shape[3]
+        width = self.gates * hidden
         steps, batch = data[self.layout], data[1 - self.layout]
         return [(ways, steps * batch, data[2], width), (ways * steps, batch, hidden, width)]
 
     def work(self, inputs: Inputs, outputs: Outputs) -> float:
-        return 10 * prod(shape_at(inputs, 0)[:2]) * prod(shape_at(inputs, 2)[:2])
+        return 10 * self.gates * outputs[0].size
 
 
 @op

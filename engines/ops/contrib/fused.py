@@ -24,7 +24,7 @@ from engines.ops.matmul import (
     shape_at,
     swapped,
 )
-from engines.ops.normalization import layer_norm, statistics_shape
+from engines.ops.normalization import LayerNormalization, layer_norm, statistics_shape
 from engines.ops.operands import require_rank
 from engines.ops.recurrent import activations_named
 from engines.ops.rules import all_inputs, require_broadcast, require_shape
@@ -78,6 +78,16 @@ class QuickGelu(Swish):
 )
 class SimplifiedLayerNormalization(RMSNormalization):
     """RMSNormalization, which can also give the inverse of each root mean square."""
+
+
+@declared("LayerNormalization", "X Scale B? -> Y Mean:U? InvStdDev:U?", domain="", U=FLOATS)
+class EarlyLayerNormalization(LayerNormalization):
+    """LayerNormalization, which ONNX Runtime writes into models of the opsets before ONNX's."""
+
+    opsets = range(1, 17)
+
+    def specialized(self) -> Op:
+        return LayerNormalization(self.axis, self.epsilon, self.stash_type)
 
 
 _SKIP_OUTPUTS = "output mean:float32? inv_std_var:float32? input_skip_bias_sum?"

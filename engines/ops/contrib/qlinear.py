@@ -43,6 +43,7 @@ class Requantizing(Op):
     """The inputs are each operand with its scale and zero point, then those of the result."""
 
     operand_count: ClassVar[int] = 1
+    any_type = True  # The bytes are only cast. The arithmetic is float32, which every unit has.
     lane_cycles = 8
 
     def inner(self) -> Op:

@@ -7,7 +7,8 @@ import numpy as np
 
 from engines.ir.dtypes import Array, dtype_of
 from engines.ir.graph import Value
-from engines.ir.types import Shape, ShapeError
+from engines.ir.op import Op
+from engines.ir.types import Shape, ShapeError, normalize_axis
 from engines.ops.blocks import CACHED_ELEMENTS, blocks
 from engines.ops.contrib.declaration import BYTES, FLOATS, declared, refuse
 from engines.ops.integer_products import (
@@ -28,8 +29,8 @@ from engines.ops.matmul import (
     shape_at,
     transposed,
 )
-from engines.ops.operands import require_choice, require_single
-from engines.ops.quantization import quantize_dynamically, round_to
+from engines.ops.operands import require_choice, require_single, with_dim
+from engines.ops.quantization import dequantize, quantize_dynamically, round_to
 from engines.ops.rules import (
     all_inputs,
     divided,
@@ -213,3 +214,64 @@ class MatMulNBits(CubeOp):
 
     def work(self, inputs: Inputs, outputs: Outputs) -> float:
         return 3 * self.K * self.N + outputs[0].size
+
+
+@declared(
+    "GatherBlockQuantized",
+    "data:Q indices:I scales zero_points:Q? -> output",
+    Q=("int4", "uint4", "uint8"),
+    I=("int32", "int64"),
+)
+class GatherBlockQuantized(Op):
+    """Gather from a table with a scale for each block, dequantising only what is gathered."""
+
+    bits: int = 4
+    """How wide the fields are that a uint8 table packs along its last axis."""
+    block_size: int = 128
+    gather_axis: int = 0
+    quantize_axis: int = 1
+    library = "transformer"
+
+    def infer_dtype(self, *inputs: Value) -> str:
+        return inputs[2].dtype
+
+    def infer_shape(self, *inputs: Value | None) -> Shape:
+        table, indices, scales, zeros = all_inputs(inputs, 4)
+        require_choice("bits", self.bits, (2, 4, 8))
+        require_positive("block_size", self.block_size)
+        rank, fields = table.rank, 8 // self.bits if table.dtype == "uint8" else 1
+        gathered, axis = (normalize_axis(a, rank) for a in (self.gather_axis, self.quantize_axis))
+        if fields > 1 and (axis != rank - 1 or gathered == axis):
+            raise ShapeError(
+                "a packed table must be quantised along its last axis, and gathered along another"
+            )
+        shape = with_dim(table.shape, axis, table.shape[axis] * fields)
+        count = -(-shape[axis] // self.block_size)
+        require_shape(scales, "the scales", with_dim(shape, axis, count))
+        require_shape(zeros, "the zero points", with_dim(shape, axis, -(-count // fields)))
+        return *shape[:gathered], *indices.shape, *shape[gathered + 1 :]
+
+    def compute(self, *inputs: Array | None) -> Array:
+        table, indices, scales, zeros = all_inputs(inputs, 4)
+        gathered, axis = self.gather_axis % table.ndim, self.quantize_axis % table.ndim
+        packed, flat = table.dtype == np.uint8, indices.reshape(-1)
+        codes = table.take(flat, gathered)
+        codes = _unpacked(codes, self.bits) if packed else codes
+        blocks = (
+            flat % table.shape[axis] if gathered == axis else np.arange(codes.shape[axis])
+        ) // self.block_size
+
+        def spread(parameter: Array, is_packed: bool = False) -> Array:
+            parameter = parameter if gathered == axis else parameter.take(flat, gathered)
+            return (_unpacked(parameter, self.bits) if is_packed else parameter).take(blocks, axis)
+
+        middle = np.array(2 ** (self.bits - 1) if packed else 0)
+        result = dequantize(
+            codes, spread(scales), middle if zeros is None else spread(zeros, packed)
+        )
+        return result.reshape(
+            *result.shape[:gathered], *indices.shape, *result.shape[gathered + 1 :]
+        )
+
+    def work(self, inputs: Inputs, outputs: Outputs) -> float:
+        return 3 * outputs[0].size
