@@ -34,7 +34,7 @@ def strip_onnx(data: memoryview, open_data_file: Callable[[str], memoryview]) ->
         tensor.ClearField("data_location")
         if not may_decide_shapes(type):
             for field in _VALUE_FIELDS:
-                tensor.ClearField(field)  # type: ignore[arg-type]
+                tensor.ClearField(field)
             tensor.external_data.add(key=PLACEHOLDER_KEY)
         elif RANGE_KEY in place:
             start, length = map(int, place[RANGE_KEY].split(","))
