@@ -11,6 +11,7 @@ from engines.ir.graph import Graph, Value
 from engines.ir.op import Op, op
 from engines.ir.prototype import Port, Prototype, SubgraphSlot
 from engines.ir.types import RUN_TIME, UNKNOWN_RANK, ShapeError, TensorType, normalize_axis
+from engines.ops.sampling import continuing_draws
 from schemas.tensors import DTYPE_NAMES
 
 Inputs = Sequence[Value | None]
@@ -178,6 +179,7 @@ class Loop(Control):
         goes_on = again is body.inputs[1] or _single(again, "the body's condition") == 1
         return max(trips, 0) if trips is not None and starts and goes_on else None
 
+    @continuing_draws()
     def run(self, inputs: Arrays, bodies: Sequence[Body]) -> list[Array]:
         limit, condition = [*inputs, None, None][:2]
         going, carried = np.array(True) if condition is None else condition, _present(inputs[2:])
@@ -235,6 +237,7 @@ class Scan(Control, kw_only=True):
             raise ShapeError(f"the scanned inputs have the different lengths {sorted(lengths)}")
         return lengths.pop() if lengths else None
 
+    @continuing_draws()
     def run(self, inputs: Arrays, bodies: Sequence[Body]) -> list[Array]:
         arrays, scanned = _present(inputs), self.num_scan_inputs
         states = arrays[:-scanned]
@@ -301,6 +304,7 @@ class BatchedScan(Control, kw_only=True):
     def calls(self, inputs: Inputs, bodies: Sequence[Graph]) -> int | None:
         return None
 
+    @continuing_draws()
     def run(self, inputs: Arrays, bodies: Sequence[Body]) -> list[Array]:
         arrays, scanned = _present(inputs[1:]), self.num_scan_inputs
         states, full = len(arrays) - scanned, arrays[-1].shape[1]
@@ -343,6 +347,7 @@ class SequenceMap(Control):
     def calls(self, inputs: Inputs, bodies: Sequence[Graph]) -> int | None:
         return None
 
+    @continuing_draws()
     def run(self, inputs: Arrays, bodies: Sequence[Body]) -> list[Array]:
         given = [unbox(array) for array in _present(inputs)]
         length = len(given[0])

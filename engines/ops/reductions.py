@@ -15,6 +15,9 @@ from engines.ops.operands import Operand, ints, is_known, require_rank, single_i
 
 Axes = tuple[int, ...]
 
+_MAX_BLAS_ROW = 4096
+"""BLAS sums short rows several times faster. Long ones need numpy's pairwise sum for accuracy."""
+
 
 def _reduced_shape(shape: Shape, axes: Axes, keepdims: int) -> Shape:
     if keepdims:
@@ -56,6 +59,10 @@ class Reduce(Op):
 
 
 def _total(data: Array, axes: Axes) -> Array:
+    kept = data.ndim - len(axes)
+    length = prod(data.shape[kept:])
+    if data.dtype.kind == "f" and axes and axes[0] == kept and 1 < length <= _MAX_BLAS_ROW:
+        return np.asarray(data.reshape(*data.shape[:kept], length) @ np.ones(length, data.dtype))
     return np.asarray(np.add.reduce(data, axes))
 
 

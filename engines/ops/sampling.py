@@ -1,4 +1,8 @@
-"""Random ops. With a `seed`, an op draws the same numbers every time that it runs."""
+"""Random ops. With a `seed`, an op draws the same numbers in every run of its model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -8,6 +12,19 @@ from engines.ir.op import Op, op
 from engines.ir.types import Shape, ShapeError
 from engines.ops.operands import Operand, require_rank, require_single
 
+_streams: ContextVar[dict[Op, np.random.RandomState] | None] = ContextVar("streams", default=None)
+
+
+@contextmanager
+def continuing_draws() -> Iterator[None]:
+    """Around a loop: a seeded op goes on along its stream, rather than repeat its first draw."""
+    outer = _streams.get()
+    token = _streams.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _streams.reset(token)
+
 
 class Random(Op):
     random = True
@@ -16,7 +33,12 @@ class Random(Op):
 
     def generator(self) -> np.random.RandomState:
         """numpy promises never to change this generator's stream."""
-        return np.random.RandomState(None if self.seed is None else int(self.seed) % 2**32)
+        streams = _streams.get()
+        streams = {} if streams is None else streams
+        if self not in streams:
+            seed = None if self.seed is None else int(self.seed) % 2**32
+            streams[self] = np.random.RandomState(seed)
+        return streams[self]
 
 
 class Draw(Random):

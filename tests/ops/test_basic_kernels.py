@@ -18,6 +18,7 @@ from engines.ops.ordering import TopK
 from engines.ops.packing import Pack, Unpack
 from engines.ops.reductions import ArgMax, CumSum, ReduceSum
 from engines.ops.views import Reshape, Squeeze
+from tests.support import build
 
 X = np.zeros((2, 3), np.float32)
 
@@ -68,6 +69,20 @@ def test_random_ops_follow_their_distribution_and_seed(op, inputs, mean, deviati
     assert not np.array_equal(drawn, run(op.__replace__(seed=7.0), *inputs))
     unseeded = op.__replace__(seed=None)
     assert not np.array_equal(run(unseeded, *inputs), run(unseeded, *inputs))
+
+
+def test_a_seeded_op_draws_afresh_in_each_trip_and_alike_in_each_run():
+    built = build("""<ir_version: 10, opset_import: ["": 21]>
+        noisy (int64 trips, float[1] x) => (float[n, 1] noise) {
+            noise = Loop(trips, "") <body = trip (int64 i, bool go) => (bool on, float[1] drawn) {
+                on = Identity(go)
+                drawn = RandomNormalLike <seed = 3.0> (x)
+            }>
+        }""")
+    inputs = {"trips": np.array(4), "x": X[0, :1]}
+    noise = built.run(inputs)["noise"]
+    assert len(np.unique(noise)) == 4
+    assert np.array_equal(built.run(inputs)["noise"], noise)
 
 
 @pytest.mark.parametrize("coding", [{"bits": 3}, {"radix": 3, "group_size": 39}])
