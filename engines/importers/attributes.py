@@ -101,8 +101,8 @@ def convert_attributes(
                 yield "invalid_attribute", f"The attribute '{name}' must be {what}."
         else:
             yield "unknown_attribute", _unknown(prototype, name, [*declared, *slots])
-    for name in [*(a.name for a in prototype.attributes if a.required), *slots]:
-        if name not in given:
+    for name, entry in (declared | slots).items():
+        if entry.required and name not in given:
             yield "missing_attribute", f"{prototype.name} needs the attribute '{name}'."
 
 

@@ -1,6 +1,7 @@
 """The far tail of ONNX, which `onnx.reference` runs on the host."""
 
 from functools import lru_cache
+from io import BytesIO
 from typing import Any
 
 import onnx
@@ -10,6 +11,8 @@ from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import Op, op
 from engines.ir.types import UNKNOWN, UNKNOWN_RANK, Shape
+
+_IMAGE_FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
 
 @op
@@ -43,9 +46,21 @@ class Reference(Op):
         if (dtype := self.outputs[0][0]).startswith("optional("):
             # Only Optional gives one, and onnx.reference wraps its input in a list.
             return [box(feeds.get("in0"), dtype)]
+        if onnx.NodeProto.FromString(self.node).op_type == "ImageDecoder":
+            _require_image(feeds["in0"])
         results = _evaluator(self.node, self.imports).run(None, feeds)
         pairs = zip(results, self.outputs, strict=False)
         return [box(result, dtype) for result, (dtype, _) in pairs]
+
+
+def _require_image(encoded: Array) -> None:
+    """Pillow knows more formats than ONNX names, and for PostScript it would start a program."""
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        Image.open(BytesIO(encoded.tobytes()), formats=_IMAGE_FORMATS).close()
+    except UnidentifiedImageError as error:
+        raise ValueError(f"the image is none of {', '.join(_IMAGE_FORMATS)}") from error
 
 
 @lru_cache(maxsize=256)
