@@ -50,7 +50,9 @@ def time_peer(model: RealModel, path: Path) -> dict[str, float]:
     saved.unlink()
     started = time.perf_counter()
     session = model.session(path)
-    return times | {"session": time.perf_counter() - started}
+    times["session"] = time.perf_counter() - started
+    del session  # Only now, so that its teardown is not timed.
+    return times
 
 
 def time_ours(model: RealModel, path: Path, client: Client, precision: str) -> dict[str, float]:

@@ -74,6 +74,8 @@ class Signatures:
         signature.faults += [
             ("wrong_ports", message) for message in prototype.check_ports(node.inputs, node.outputs)
         ]
+        if not node.outputs and not signature.faults:
+            signature.faults.append(("wrong_ports", f"{node.op} needs at least one output."))
         signature.faults += convert_attributes(prototype, attrs, signature.attrs)
         if not signature.faults:
             signature.op = definition.instantiate(signature.attrs, len(node.outputs))

@@ -14,6 +14,8 @@ Blobs = Callable[[str], memoryview]
 
 SMALL_BYTES = 4096
 """Constants up to this size are evaluated by the compile."""
+MAX_TOUCHED_BYTES = 16 << 20
+"""What the compile may touch to learn a constant that could decide a shape."""
 
 
 class Constant:
@@ -25,6 +27,11 @@ class Constant:
 
     def __init__(self, type: TensorType) -> None:
         self.type = type
+
+    @property
+    def touched_bytes(self) -> int:
+        """What evaluating it would read and write, at most."""
+        return self.type.nbytes
 
     def compute(self, inputs: Sequence[Array | None]) -> Array:
         raise ValueError("a placeholder has no values")
@@ -72,7 +79,7 @@ class BlobRange(Constant):
 class Recipe(Constant):
     """One output of an op over other constants: a fill, a cast, a transpose, a scale."""
 
-    __slots__ = ("has_values", "inputs", "op", "output")
+    __slots__ = ("_touched_bytes", "has_values", "inputs", "op", "output")
 
     def __init__(
         self, type: TensorType, op: Op, inputs: Sequence[Constant | None], output: int = 0
@@ -82,6 +89,12 @@ class Recipe(Constant):
         self.inputs = inputs
         self.output = output
         self.has_values = all(source is None or source.has_values for source in inputs)
+        touched = type.nbytes + sum(source.touched_bytes for source in inputs if source)
+        self._touched_bytes = min(touched, 2**62)
+
+    @property
+    def touched_bytes(self) -> int:
+        return self._touched_bytes
 
     def compute(self, inputs: Sequence[Array | None]) -> Array:
         # Each output before ours is cast to our type for nothing, which is rare and harmless.

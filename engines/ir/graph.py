@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from engines.ir.constants import Constant, in_dependency_order
+from engines.ir.constants import MAX_TOUCHED_BYTES, Constant
 from engines.ir.dtypes import Array
 from engines.ir.op import Op
 from engines.ir.types import UNKNOWN, Shape, ShapeError, TensorType, Undecidable
-
-_MAX_SHAPE_SOURCE_BYTES = 16 << 20
 
 
 def may_decide_shapes(type: TensorType) -> bool:
@@ -55,17 +53,18 @@ class Value:
     def known(self) -> bool:
         """Whether a shape rule may read the values."""
         constant = self.constant
-        return constant is not None and constant.has_values and may_decide_shapes(constant.type)
+        return (
+            constant is not None
+            and constant.has_values
+            and may_decide_shapes(constant.type)
+            and (not constant.inputs or constant.touched_bytes <= MAX_TOUCHED_BYTES)
+        )
 
     def array(self) -> Array:
         """The values, for a shape rule. Raises Undecidable where they come at run time."""
         constant = self.constant
         if constant is None or not self.known:
             raise Undecidable
-        if constant.inputs:
-            sources = in_dependency_order([constant])
-            if sum(source.type.nbytes for source in sources) > _MAX_SHAPE_SOURCE_BYTES:
-                raise Undecidable
         return constant.evaluate()
 
     def ints(self) -> tuple[int, ...]:

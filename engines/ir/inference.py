@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from engines.ir.constants import SMALL_BYTES, Constant, Literal, Recipe
+from engines.ir.constants import MAX_TOUCHED_BYTES, SMALL_BYTES, Constant, Literal, Recipe
 from engines.ir.dtypes import NUMPY_TYPES, Array
-from engines.ir.graph import Node, Value
+from engines.ir.graph import Node, Value, may_decide_shapes
 from engines.ir.op import Op, run_kernel
 from engines.ir.types import (
     RUN_TIME,
@@ -130,10 +130,13 @@ class Inference:
             if value := inputs[index]:
                 sources[index] = _stand_in(value.type)
         read = [c for i, c in enumerate(sources) if c and i not in op.type_only_inputs]
-        sizes = [c.type.nbytes for c in read] + [type.nbytes for type in types if planned]
-        at_hand = all(constant.has_values and not constant.inputs for constant in read)
-        if at_hand and max(sizes) <= SMALL_BYTES and sum(sizes) <= self._foldable_bytes:
-            self._foldable_bytes -= sum(sizes)
+        made = [type.nbytes for type in types if planned]
+        touched = [constant.touched_bytes for constant in read] + made
+        small = max(touched) <= SMALL_BYTES
+        decisive = planned and max(made) <= SMALL_BYTES and all(map(may_decide_shapes, types))
+        affordable = sum(touched) <= min(self._foldable_bytes, MAX_TOUCHED_BYTES)
+        if (small or decisive) and affordable and all(constant.has_values for constant in read):
+            self._foldable_bytes -= sum(touched)
             return self._evaluate(op, sources, types)
         if not planned or op.type_only_inputs:
             return None
@@ -142,8 +145,8 @@ class Inference:
     def _evaluate(
         self, op: Op, sources: Sequence[Constant | None], types: Sequence[TensorType]
     ) -> list[Literal]:
-        arrays = [source.evaluate() if source else None for source in sources]
         try:
+            arrays = [source.evaluate() if source else None for source in sources]
             with np.errstate(all="ignore"):
                 results = run_kernel(op, arrays, [type.dtype for type in types])
         except KERNEL_ERRORS as error:

@@ -186,3 +186,16 @@ def test_a_process_engine_builds_through_a_replaceable_implementation():
     engines["NPU"].finalize()
     with pytest.raises(RuntimeError, match="not initialized"):
         build(dense(), tools=tools)
+
+
+@pytest.mark.parametrize("side", [100, 2100])
+def test_a_scalar_that_comes_from_a_large_constant_is_right(side):
+    nodes = [
+        node("big", "ConstantOfShape", "shape"),
+        node("ones", "Cos", "big"),
+        node("total", "ReduceSum", "ones", attrs={"keepdims": 0}),
+        node("y", "Mul", "x total"),
+    ]
+    built, x = build(graph({"x": [2]}, nodes, "y", {"shape": np.array([side, side])})), floats(2)
+    assert built.summary.weight_bytes == 4
+    assert_same(built.run({"x": x}), {"y": x * np.float32(side * side)})
