@@ -16,6 +16,7 @@ from engines.model.tables import Tables
 from engines.model.verifier import verify
 from engines.model.views import summarize
 from engines.passes.context import Context
+from engines.passes.overrides import mark_overrides, override_faults
 from engines.passes.pipeline import simplify
 from engines.planning.fusion import FUSIONS
 from engines.planning.placement import place
@@ -78,6 +79,7 @@ def compile_model(
     importer = Importer(model, chosen, catalog, limits, faults)
     bindings = chosen.gears or [{}]
     graphs = [importer.graph(binding) for binding in bindings]
+    faults += override_faults(model.graph, chosen, catalog.names)
     if faults:
         raise InvalidGraph(*{(f.code, f.node, f.message): f for f in faults}.values())
 
@@ -89,6 +91,7 @@ def compile_model(
         context = Context(
             chosen, target, importer.inference, dict.fromkeys(importer.cut_off, "outputs")
         )
+        mark_overrides(graph, model.graph.nodes, chosen)
         simplify(graph, context)
         on_stage("place")
         placements = place(graph, catalog.engines.values(), chosen.exclude_engines, target)
@@ -96,7 +99,7 @@ def compile_model(
         fusions = [name for name in FUSIONS if context.enabled(name)]
         planner = Planner(target, chosen, tables, names, placements, fusions)
         gears.append(build_gear(graph, binding, planner, toolchain.process_engines, limits))
-        rows.append(assignments(model.graph.nodes, graph, planner, context.removed_by, versions))
+        rows.append(assignments(model.graph.nodes, graph, planner, context, versions))
 
     on_stage("verify")
     program = Program(

@@ -1,12 +1,41 @@
 """What a user may ask of a compile."""
 
-from typing import Annotated, Literal
+from collections import Counter
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from schemas.base import Schema
 from schemas.devices import Deployment
 from schemas.tensors import Size
+
+FloatType = Literal["fp32", "fp16", "bf16"]
+
+
+class _Hyphenated(Schema):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+
+class ListChanges(_Hyphenated):
+    """Ops that enter or leave one list."""
+
+    add: list[str] = Field([], alias="to-add")
+    remove: list[str] = Field([], alias="to-remove")
+
+
+class MixedPrecisionList(_Hyphenated):
+    """White ops are lowered, black ones keep their type, and gray ones follow their inputs."""
+
+    white: ListChanges = Field(default_factory=ListChanges.model_construct, alias="white-list")
+    black: ListChanges = Field(default_factory=ListChanges.model_construct, alias="black-list")
+    gray: ListChanges = Field(default_factory=ListChanges.model_construct, alias="gray-list")
+
+    @model_validator(mode="after")
+    def _one_list_each(self) -> Self:
+        added = Counter(op for each in (self.white, self.black, self.gray) for op in {*each.add})
+        if twice := sorted(op for op, lists in added.items() if lists > 1):
+            raise ValueError(f"{', '.join(twice)} may be added to one list only")
+        return self
 
 
 class Options(Schema):
@@ -22,8 +51,14 @@ class Options(Schema):
     """Several bindings in one model. Each maps dimensions to sizes, or inputs to shapes."""
     outputs: list[str] = []
     """Cut the graph at these tensors, which become its outputs."""
-    precision: Literal["origin"] = "origin"
-    """`origin` keeps the graph's own types."""
+    precision: Literal["origin", "fp16", "bf16", "mixed"] = "origin"
+    """`origin` keeps the graph's own types. Inputs and outputs always keep theirs."""
+    node_precision: dict[str, FloatType] = {}
+    """Float types by node name. They count before `op_precision` and `precision`."""
+    op_precision: dict[str, FloatType] = {}
+    """Float types by op."""
+    mixed_precision_list: MixedPrecisionList | None = None
+    """Changes to the lists of `mixed`, as in a file for ATC's `--modify_mixlist`."""
     exclude_engines: list[str] = []
     """Engines that take no node, unless the node is pinned to them."""
     disable_passes: list[str] = []

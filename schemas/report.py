@@ -13,6 +13,12 @@ class Rejection(TypedDict):
     reason: str
 
 
+class NotFused(TypedDict):
+    by: str
+    """The pass or fusion that would have done it, as `disable_passes` names it."""
+    reason: str
+
+
 class Assignment(TypedDict):
     """What became of one of the user's nodes."""
 
@@ -20,6 +26,12 @@ class Assignment(TypedDict):
     op: str
     engine: str | None
     kernel: NotRequired[str]
+    dtype: NotRequired[str]
+    """The type of its result, once the precision is chosen."""
+    recognised_as: NotRequired[str]
+    """The op that does its work and that of its neighbours, such as Attention."""
+    not_fused: NotRequired[list[NotFused]]
+    """Why it starts a kernel of its own, or why a pattern that it ends was a near miss."""
     removed_by: NotRequired[str]
     rejected: list[Rejection]
     op_version: NotRequired[str]

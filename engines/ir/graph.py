@@ -92,6 +92,8 @@ class Hints(NamedTuple):
     stream_label: str | None = None
     logic_device_id: str | None = None
     redundant_logic_device_id: str | None = None
+    precision: str | None = None
+    """Set only from the start of the passes until the precision is chosen."""
 
 
 NO_HINTS = Hints()

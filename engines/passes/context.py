@@ -2,11 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from engines.ir.graph import Graph, Node
 from engines.ir.inference import Inference
 from schemas.options import Options
 from schemas.targets import Target
+
+
+class Unfused(NamedTuple):
+    """Why a pass or a fusion left some of the user's nodes as they were."""
+
+    origins: tuple[int, ...]
+    by: str
+    reason: str
 
 
 @dataclass(slots=True)
@@ -18,6 +27,9 @@ class Context:
     """For each of the user's nodes that lost an IR node: the pass that took the last one."""
     kept: set[Node] = field(default_factory=set)
     """Dead nodes that stay, because the user switched off their removal."""
+    recognised: dict[int, str] = field(default_factory=dict)
+    """For each of the user's nodes that was part of a pattern: the op that replaced it."""
+    near_misses: list[Unfused] = field(default_factory=list)
 
     def enabled(self, name: str) -> bool:
         disabled = self.options.disable_passes

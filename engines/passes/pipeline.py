@@ -5,6 +5,7 @@ from engines.passes.batch_norm import fold_batch_norm
 from engines.passes.cleanup import common_subexpressions, dead_code, fold_constants, keep_dead_code
 from engines.passes.context import Context
 from engines.passes.no_ops import remove_no_ops
+from engines.passes.precision import choose_precision
 from engines.passes.quantized import lower_quantized
 
 PASSES = (
@@ -24,3 +25,4 @@ def simplify(graph: Graph, context: Context) -> None:
                 step.run(each, context)
             elif step is dead_code:
                 keep_dead_code(each, context)
+        choose_precision(each, context)

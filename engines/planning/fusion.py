@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from engines.backends.engine import Engine
 from engines.ir.graph import Graph, Node, Value
+from engines.passes.context import Unfused
 from engines.planning.placement import Placement
+from schemas.targets import Target
 
 FUSIONS = {
     "fuse_cube_epilogue": "Runs the bias, activation and residual after a cube op in its kernel.",
@@ -44,7 +46,11 @@ class KernelGraph:
 
 
 def fuse(
-    graph: Graph, placements: Mapping[Node, Placement], fusions: Collection[str]
+    graph: Graph,
+    placements: Mapping[Node, Placement],
+    fusions: Collection[str],
+    target: Target,
+    unfused: list[Unfused],
 ) -> KernelGraph:
     """A kernel launches in its last node's place.
 
@@ -107,3 +113,24 @@ def _find_ports(kernel: Kernel) -> None:
     results = [value for node in kernel.nodes for value in node.outputs]
     kernel.inputs = [value for value in reads if value not in results]
     kernel.outputs = [v for v in results if v.uses > reads[v] or not v.uses]
+
+
+def overwritable_inputs(kernel: Kernel, part: KernelGraph) -> list[Value]:
+    """Inputs that the kernel reads only element by element, in step with its one output."""
+    if len(kernel.outputs) != 1 or not kernel.nodes[-1].op.elementwise:
+        return []
+    result = kernel.outputs[0].type
+    if not result.planned:
+        return []
+    head = kernel.nodes[0]
+    stored = [part.storage(value) for value in kernel.inputs]
+    return [
+        value
+        for value, storage in zip(kernel.inputs, stored, strict=True)
+        if storage.producer
+        and value.shape == result.shape
+        and value.type.planned
+        and value.type.nbytes == result.nbytes
+        and stored.count(storage) == 1
+        and (head.op.elementwise or value not in head.inputs)
+    ]

@@ -7,8 +7,9 @@ from engines.ir.graph import Graph, Node, Value
 from engines.model.program import Cost, Plan, Step, Task
 from engines.model.tables import Tables
 from engines.ops.control import Control
+from engines.passes.context import Unfused
 from engines.planning.buffers import Storage
-from engines.planning.fusion import Kernel, KernelGraph, fuse
+from engines.planning.fusion import Kernel, KernelGraph, fuse, overwritable_inputs
 from engines.planning.memory import plan_memory
 from engines.planning.partitions import partitions
 from engines.planning.placement import Placement
@@ -31,10 +32,11 @@ class Planner:
     placements: Mapping[Node, Placement]
     fusions: Collection[str]
     task_of: dict[Node, Task] = field(default_factory=dict)
+    unfused: list[Unfused] = field(default_factory=list)
     dynamic_causes: dict[str, None] = field(default_factory=dict)
 
     def fuse(self, graph: Graph) -> KernelGraph:
-        return fuse(graph, self.placements, self.fusions)
+        return fuse(graph, self.placements, self.fusions, self.target, self.unfused)
 
     def plan(self, part: KernelGraph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Plan:
         storage = Storage(part, inputs, outputs, self.tables)
@@ -52,7 +54,9 @@ class Planner:
             task.partition = groups[index]
             task.stream, task.after = order.streams[index], order.after[index]
 
-        overwritable = [[storage.tensor(v) for v in _overwritable(k, part)] for k in part.kernels]
+        overwritable = [
+            list(map(storage.tensor, overwritable_inputs(k, part))) for k in part.kernels
+        ]
         plan_memory(plan, order, overwritable)
         return plan
 
@@ -121,24 +125,3 @@ class Planner:
             self.dynamic_causes[node.name] = None
         each = max(plan_latency_us(body.tasks, self.target) for body in bodies)
         return Cost(self.target.ai_cpu_launch_us, each * (1 if calls is None else calls))
-
-
-def _overwritable(kernel: Kernel, part: KernelGraph) -> list[Value]:
-    """Inputs that the kernel reads only element by element, in step with its one output."""
-    if len(kernel.outputs) != 1 or not kernel.nodes[-1].op.elementwise:
-        return []
-    result = kernel.outputs[0].type
-    if not result.planned:
-        return []
-    head = kernel.nodes[0]
-    stored = [part.storage(value) for value in kernel.inputs]
-    return [
-        value
-        for value, storage in zip(kernel.inputs, stored, strict=True)
-        if storage.producer
-        and value.shape == result.shape
-        and value.type.planned
-        and value.type.nbytes == result.nbytes
-        and stored.count(storage) == 1
-        and (head.op.elementwise or value not in head.inputs)
-    ]

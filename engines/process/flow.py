@@ -9,13 +9,13 @@ from engines.process.registry import Part
 def split_flow(whole: KernelGraph, default: Hints) -> list[Part]:
     """`default` holds the devices of a graph that has no kernel."""
     graph = whole.graph
-    keys = [(k.engine.process_engine, *k.nodes[0].hints[2:]) for k in whole.kernels]
+    keys = [(k.engine.process_engine, *k.nodes[0].hints[2:4]) for k in whole.kernels]
     parts = [
         Part(
             *keys[run[0]], KernelGraph(graph, [whole.kernels[i] for i in run], whole.viewed), {}, {}
         )
         for run in segments(keys, whole.predecessors())
-    ] or [Part("NPU", *default[2:], whole, {}, {})]
+    ] or [Part("NPU", *default[2:4], whole, {}, {})]
 
     maker = {v: part for part in parts for kernel in part.kernels.kernels for v in kernel.outputs}
     names = {value: value.name for value in graph.inputs}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from engines.ir.graph import Graph, Node
 from engines.ir.source import SourceNode
+from engines.passes.context import Context
 from engines.planning.planner import Planner
 from schemas.report import Assignment, Rejection
 
@@ -16,7 +17,7 @@ def assignments(
     nodes: Sequence[SourceNode],
     graph: Graph,
     planner: Planner,
-    removed_by: Mapping[int, str],
+    context: Context,
     versions: Mapping[str, str],
 ) -> list[Assignment]:
     shown: dict[int, tuple[int, Node]] = {}
@@ -34,14 +35,21 @@ def assignments(
             node = shown[index][1]
             engine, refusals = planner.placements[node]
             row["engine"] = engine.name
+            row["dtype"] = node.outputs[0].type.dtype
+            if pattern := context.recognised.get(index):
+                row["recognised_as"] = pattern
             if task := planner.task_of.get(node):
                 row["engine"], row["kernel"] = task.engine, task.kernel
             if refusals:
                 row["rejected"] = [Rejection(engine=r.engine, reason=r.reason) for r in refusals]
         else:
             # With no IR node at all, it was a constant or a branch that gave one of its inputs.
-            row["removed_by"] = removed_by.get(index, "fold_constants")
+            row["removed_by"] = context.removed_by.get(index, "fold_constants")
         if version := versions.get(source.op):
             row["op_version"] = version
         rows.append(row)
+    for origins, by, reason in dict.fromkeys(context.near_misses + planner.unfused):
+        for origin in origins:
+            if "removed_by" not in rows[origin]:
+                rows[origin].setdefault("not_fused", []).append({"by": by, "reason": reason})
     return rows

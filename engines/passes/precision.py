@@ -1,0 +1,141 @@
+"""Gives each node its float type, and casts between them. Inputs and outputs keep theirs."""
+
+from collections.abc import Container
+
+from engines.ir.constants import Constant
+from engines.ir.dtypes import HALF_TYPES, ITEM_BYTES
+from engines.ir.graph import NO_HINTS, Graph, Hints, Node, Value
+from engines.ops.casts import Cast
+from engines.ops.narrowing import SaturatingCast
+from engines.passes.context import Context, prune
+from engines.passes.overrides import FOLLOW, KEEP
+from engines.passes.sensitivity import FLOATS, sensitive_nodes
+
+_HALVES = {"origin": None, "fp16": "float16", "bf16": "bfloat16", "mixed": "float16"}
+_BLACK_LIST = frozenset(
+    {"Exp", "Expm1", "Log", "Log1p", "Pow", "Reciprocal", "Softplus", "Sinh", "Cosh", "Tan", "Mod"}
+    | {"Softmax", "LogSoftmax", "CumProd", "LogCumSumExp"}
+)
+"""Under `mixed` these keep their type. The white list is the cube's ops."""
+_NEVER_LOWERED = frozenset({"AffineGrid", "BitCast", "CastLike", "DFT", "OneHot", "STFT"})
+_DATA_ONLY = frozenset(
+    {"Resize", "Upsample", "GridSample", "RoiAlign", "MaxRoiPool", "BatchNormalization"}
+)
+"""Their other inputs are coordinates or statistics."""
+_ANY = range(1 << 30)
+
+
+def choose_precision(graph: Graph, context: Context) -> None:
+    options = context.options
+    half = _HALVES[options.precision]
+    sensitive = sensitive_nodes(graph, half, context.target)
+    if not (half or sensitive or options.node_precision or options.op_precision):
+        return
+    types = _Retyping(context)
+    for node in graph.nodes:
+        wanted = node.hints.precision
+        if wanted:
+            node.hints = node.hints._replace(precision=None)
+        if node in sensitive and wanted in (None, FOLLOW, KEEP):
+            wanted = "float32"
+        elif wanted is None:
+            wanted = _default(node, half, mixed=options.precision == "mixed")
+        types.add(node, _followed(node) if wanted == FOLLOW else wanted)
+    graph.outputs = [types.as_output(value) for value in graph.outputs]
+    graph.nodes = types.nodes
+    prune(graph, context, "precision")
+
+
+def _default(node: Node, half: str | None, *, mixed: bool) -> str:
+    if half is None:
+        return KEEP
+    if node.op.unit == "view":
+        return FOLLOW
+    if not mixed or node.op.unit == "cube":
+        return half
+    return KEEP if node.op.op_name in _BLACK_LIST else FOLLOW
+
+
+def _followed(node: Node) -> str:
+    """A 16-bit type, if any tensor that the node reads has one."""
+    varying = (value.dtype for value in node.inputs if value and not value.constant)
+    return next((dtype for dtype in varying if dtype in HALF_TYPES), KEEP)
+
+
+def _retyped_inputs(node: Node) -> Container[int]:
+    """The positions of the float inputs that take the node's type."""
+    op = node.op
+    if op.unit in ("scalar", "host") or op.library not in ("basic", "transformer"):
+        return ()
+    if op.random or op.op_name in _NEVER_LOWERED:
+        return ()
+    if op.op_name in _DATA_ONLY:
+        return (0,)
+    if op.unit in ("cube", "vector") and not op.any_type:
+        # Beside quantised data a float may be a scale, which is often too small for 16 bits.
+        for value in node.inputs + node.outputs:
+            if value and ITEM_BYTES.get(value.dtype) == 1 and value.dtype != "bool":
+                return op.cube_inputs if op.unit == "cube" else ()
+    return _ANY
+
+
+class _Retyping:
+    """Takes a graph's nodes in order, and lists them again with casts between them."""
+
+    def __init__(self, context: Context) -> None:
+        self.nodes: list[Node] = []
+        self._inference = context.inference
+        self._original: dict[Value, str] = {}
+        self._casts: dict[tuple[Value | Constant, str, Hints], Value] = {}
+
+    def add(self, node: Node, dtype: str) -> None:
+        retyped = () if dtype == KEEP else _retyped_inputs(node)
+        changed = False
+        for index, value in enumerate(() if isinstance(node.op, Cast) else node.inputs):
+            if value and value.dtype in FLOATS:
+                original = self._original.get(value, value.dtype)
+                wanted = dtype if index in retyped else original
+                if wanted != original and node.op.op_name == "Attention" and index == 3:
+                    # A mask that was computed in float32 hides exactly what it did before.
+                    wanted = wanted if value.constant else value.dtype
+                changed |= wanted != original
+                if value.dtype != wanted:
+                    node.inputs[index] = self._cast(value, wanted, node.hints)
+        if changed:
+            given = node.op.infer_dtype(*node.inputs)
+            for index, value in enumerate(node.outputs):
+                result = given if isinstance(given, str) else given[index]
+                if result != value.dtype:
+                    self._original[value] = value.dtype
+                    value.type, value.constant = value.type._replace(dtype=result), None
+        self.nodes.append(node)
+
+    def as_output(self, value: Value) -> Value:
+        if value not in self._original:
+            return value
+        assert value.producer
+        result = self._cast(value, self._original[value], value.producer.hints)
+        if result.name == f"{value.name}:{result.dtype}":
+            result.name, value.name = value.name, f"{value.name}:{value.dtype}"
+        return result
+
+    def _cast(self, value: Value, dtype: str, hints: Hints) -> Value:
+        weight = None if value.producer else value.constant
+        hints = NO_HINTS if weight else hints._replace(engine=None)
+        maker = value.producer
+        widened = maker and isinstance(maker.op, Cast) and value.dtype == "float32"
+        if maker and widened and maker.hints == hints and maker.operands[0].dtype == dtype:
+            return maker.operands[0]
+        key = (weight or value, dtype, hints)
+        if key not in self._casts:
+            lowered = dtype in HALF_TYPES and dtype != self._original.get(value)
+            name = f"{value.name}:{dtype}"
+            node = Node(name, SaturatingCast(dtype) if lowered else Cast(dtype), [value], (), hints)
+            if weight:
+                self._inference.add_outputs(node, [name])
+                node.outputs[0].producer = None
+            else:
+                node.outputs = [Value(name, value.type._replace(dtype=dtype), node)]
+                self.nodes.append(node)
+            self._casts[key] = node.outputs[0]
+        return self._casts[key]

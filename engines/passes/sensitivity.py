@@ -1,0 +1,114 @@
+"""Which nodes 16 bits would ruin: those that work on statistics, indices or extreme constants."""
+
+import ml_dtypes
+
+from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES
+from engines.ir.graph import Graph, Node, Value
+from engines.ops.casts import Cast
+from engines.ops.elementwise import Add, Exp, Mul, Pow
+from engines.ops.generators import Range
+from engines.ops.matmul import MatMul
+from engines.ops.pooling import AveragePool, GlobalAveragePool
+from engines.ops.reductions import CumSum, Reduce, ReduceL2, ReduceSumSquare
+from engines.ops.softmax import FlatSoftmax, Softmax
+from schemas.targets import Target
+
+FLOATS = HALF_TYPES | {"float32"}
+"""The types among which a precision chooses. float64 was asked for on purpose."""
+_LONGEST_WAY = 6
+"""Nodes that are searched between a sum and the square that it adds up."""
+_SUMS = (Reduce, AveragePool, GlobalAveragePool)
+
+
+def sensitive_nodes(graph: Graph, half: str | None, target: Target) -> set[Node]:
+    """The nodes to run in float32. With no `half` asked for, only sums of squares count.
+
+    What such a node makes is a statistic. So is what is computed from statistics alone, and the
+    elementwise node that applies one to an ordinary tensor is the last to need float32.
+    """
+    sources: set[Node] = set()
+    for node in graph.nodes:
+        if half:
+            sources.update(_lossy(node, half))
+        if isinstance(node.op, _SUMS) and (half or node.operands[0].dtype in HALF_TYPES):
+            sources.update(_squares_summed(node, half))
+    if not sources:
+        return sources
+    statistics: set[Value] = set()
+    sensitive = set()
+    for node in graph.nodes:
+        if node not in sources:
+            if statistics.isdisjoint(node.inputs) or not _passes_on(node, target):
+                if _squares_a_sum(node):
+                    sensitive.add(node)
+                    statistics.update(node.outputs)
+                continue
+            varying = (v for v in node.inputs if v and not v.constant and v.dtype in FLOATS)
+            if not statistics.issuperset(varying):
+                if node.op.elementwise:
+                    sensitive.add(node)
+                continue
+        sensitive.add(node)
+        statistics.update(value for value in node.outputs if value.dtype in FLOATS)
+    return sensitive
+
+
+def _passes_on(node: Node, target: Target) -> bool:
+    op = node.op
+    if isinstance(op, MatMul):
+        # Positions times frequencies, which exporters write as a product of depth one.
+        return node.operands[0].shape[-1] == 1 and "float32" in target.cube_macs
+    return op.elementwise or op.unit in ("view", "move") or isinstance(op, Softmax | FlatSoftmax)
+
+
+def _lossy(node: Node, half: str) -> tuple[Node, ...]:
+    op = node.op
+    if isinstance(op, Cast):
+        return (node,) if op.to in FLOATS and node.operands[0].dtype in ("int32", "int64") else ()
+    if op.elementwise:
+        for value in node.inputs:
+            if value and value.constant and _out_of_range(value, half):
+                return (node,)
+    elif isinstance(op, Reduce | CumSum | Range):
+        return () if op.any_type else (node,)
+    elif isinstance(op, Softmax | FlatSoftmax):
+        # A score plus a clamped mask can round to -inf, and a row of those gives NaN.
+        masking = node.operands[0].producer
+        return (masking,) if masking and isinstance(masking.op, Add) else ()
+    return ()
+
+
+def _out_of_range(value: Value, half: str) -> bool:
+    if value.dtype != "float32" or value.type.size != 1 or not value.known:
+        return False
+    size, limits = abs(value.array().item()), ml_dtypes.finfo(NUMPY_TYPES[half])
+    return bool(0 < size < float(limits.smallest_normal) or float(limits.max) < size < float("inf"))
+
+
+def _is_square(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, Pow) or (isinstance(op, Mul) and node.inputs[0] is node.inputs[1])
+
+
+def _squares_a_sum(node: Node) -> bool:
+    """The second term of E[x²] - E[x]²."""
+    source = node.operands[0].producer if _is_square(node) else None
+    return source is not None and isinstance(source.op, Reduce)
+
+
+def _squares_summed(total: Node, half: str | None) -> list[Node]:
+    """The way from a sum back to the squares, or exponentials, that it adds up."""
+    if isinstance(total.op, ReduceSumSquare | ReduceL2):
+        return [total]
+    way = [total]
+    while len(way) <= _LONGEST_WAY:
+        varying = [value for value in way[-1].operands if not value.constant]
+        node = varying[0].producer if len(varying) == 1 else None
+        if node is None or isinstance(node.op, Cast):
+            break
+        way.append(node)
+        if _is_square(node) or (half and isinstance(node.op, Exp)):
+            return way
+        if not node.op.elementwise and node.op.unit not in ("view", "move"):
+            break
+    return []
