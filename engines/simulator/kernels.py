@@ -1,13 +1,13 @@
 """Executes the steps of one task."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
 
 import numpy as np
 
 from engines.ir.constants import Literal
-from engines.ir.dtypes import NUMPY_TYPES, Array
+from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array
 from engines.ir.graph import Value
 from engines.ir.inference import KERNEL_ERRORS, infer_types
 from engines.ir.op import Op, run_kernel
@@ -18,9 +18,13 @@ from schemas.problems import Refusal, RunFailed
 _BLOCK_ELEMENTS = 1 << 15
 """A chain's temporaries stay in the processor's cache at this size."""
 
+Observer = Callable[[Task, Step, Sequence[Array], Sequence[Array]], None]
+"""Is shown each step's inputs and results, fused or not. It may neither change nor keep them."""
+
 
 class TaskKernel:
     def __init__(self, task: Task, ops: Sequence[Op], planned: bool) -> None:
+        self._task = task
         self._steps = [(ops[step.op], step) for step in task.steps]
         self._results = task.results
         self._checks_shapes = not planned
@@ -49,6 +53,28 @@ class TaskKernel:
             return stores
         self._run_steps(tail, registers)
         return self.store([registers[result] for result in self._results], destinations)
+
+    def run_observed(
+        self, registers: list[Array], destinations: Sequence[Array | None], observe: Observer
+    ) -> list[Array]:
+        """As `run`, but in one block, so that every value exists whole."""
+        self._run_steps(self._steps, registers)
+        self.show(registers, observe)
+        return self.store([registers[result] for result in self._results], destinations)
+
+    def show(self, registers: Sequence[Array], observe: Observer) -> None:
+        """Before the results are stored, since that may overwrite an input."""
+        start = len(self._task.reads)
+        for _, step in self._steps:
+            results = [
+                # A 16-bit value is rounded only if it is stored.
+                registers[index].astype(NUMPY_TYPES[dtype], copy=False)
+                if index in self._results and dtype in HALF_TYPES
+                else registers[index]
+                for index, dtype in enumerate(step.dtypes, start)
+            ]
+            observe(self._task, step, [registers[i] for i in step.inputs if i is not None], results)
+            start += len(results)
 
     def store(self, results: Sequence[Array], destinations: Sequence[Array | None]) -> list[Array]:
         stored = []

@@ -15,6 +15,7 @@ from engines.ir.op import widen
 from engines.ir.types import TensorType
 from engines.model.program import Gear, Program
 from engines.model.tables import restore_tables
+from engines.simulator.kernels import Observer
 from engines.simulator.runner import PlanRunner, Weight, weights_of
 from schemas.problems import Fault, InvalidInputs, InvalidModel, RunFailed, suggest
 
@@ -56,14 +57,22 @@ class LoadedModel:
         self.nbytes = self._arena_bytes + sum(sizes)
         """What it holds once all of it is prepared."""
 
-    def run(self, inputs: Mapping[str, Array], time_limit_s: float | None = None) -> RunResult:
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        time_limit_s: float | None = None,
+        observe: Observer | None = None,
+    ) -> RunResult:
+        """`observe` sees the steps of the top-level tasks, and not those of their bodies."""
         index = self.select_gear(inputs)
         gear, tensors = self.program.gears[index], dict(inputs)
         for submodel in range(len(gear.submodels)):
             self.prepare(index, submodel)
         deadline = _deadline(time_limit_s)
         for submodel in range(len(gear.submodels)):
-            tensors |= self.run_submodel(index, submodel, tensors, deadline - time.monotonic())
+            tensors |= self.run_submodel(
+                index, submodel, tensors, deadline - time.monotonic(), observe
+            )
         return RunResult({port.name: tensors[port.name] for port in gear.outputs}, gear.latency_us)
 
     def select_gear(self, inputs: Mapping[str, Array]) -> int:
@@ -99,7 +108,12 @@ class LoadedModel:
         return self._runners[gear, submodel]
 
     def run_submodel(
-        self, gear: int, index: int, tensors: Mapping[str, Array], time_limit_s: float | None = None
+        self,
+        gear: int,
+        index: int,
+        tensors: Mapping[str, Array],
+        time_limit_s: float | None = None,
+        observe: Observer | None = None,
     ) -> dict[str, Array]:
         """`tensors` may leave out the inputs that have defaults."""
         chosen = self.program.gears[gear]
@@ -115,7 +129,7 @@ class LoadedModel:
             for name in submodel.inputs
         ]
         with np.errstate(all="ignore"):
-            outputs = runner.run(inputs, _deadline(time_limit_s))
+            outputs = runner.run(inputs, _deadline(time_limit_s), observe)
         return dict(zip(submodel.outputs, outputs, strict=True))
 
     def _load(self, weights: Iterable[Weight]) -> None:

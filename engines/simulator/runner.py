@@ -11,7 +11,7 @@ from engines.ir.inference import KERNEL_ERRORS
 from engines.ir.op import Op, widens
 from engines.model.program import Plan, Task, Tensor
 from engines.ops.control import Body, Control, conform
-from engines.simulator.kernels import TaskKernel, failure
+from engines.simulator.kernels import Observer, TaskKernel, failure
 from schemas.problems import RunFailed
 
 Weight = tuple[int, bool]
@@ -66,7 +66,9 @@ class PlanRunner:
         bodies = [PlanRunner(body, self._ops, self._weight, arena[start:]) for body in task.bodies]
         return task, TaskKernel(task, self._ops, planned), bound, bodies
 
-    def run(self, inputs: Sequence[Array], deadline: float) -> list[Array]:
+    def run(
+        self, inputs: Sequence[Array], deadline: float, observe: Observer | None = None
+    ) -> list[Array]:
         """The results do not lie in the arena, but may be the inputs or weights themselves."""
         plan = self._plan
         held = {
@@ -82,7 +84,11 @@ class PlanRunner:
             destinations = [self._destination(index, held) for index in task.writes]
             if bodies:
                 results = self._run_control(task, bodies, registers, deadline)
+                if observe:
+                    kernel.show(registers, observe)
                 stored = kernel.store(results, destinations)
+            elif observe:
+                stored = kernel.run_observed(registers, destinations, observe)
             else:
                 stored = kernel.run(registers, destinations)
             for index, array, destination in zip(task.writes, stored, destinations, strict=True):
