@@ -9,17 +9,14 @@ from typing import Any
 import msgspec
 from blake3 import blake3
 
-from engines.importers.importer import Importer, read_source
+from engines.front_end import FrontEnd, distinct
+from engines.importers.importer import read_source
 from engines.ir.constants import Blobs
 from engines.model.program import FORMAT, Program, encode_program, referenced_blobs
 from engines.model.tables import Tables
 from engines.model.verifier import verify
 from engines.model.views import summarize
-from engines.passes.context import Context
-from engines.passes.overrides import mark_overrides, override_faults
-from engines.passes.pipeline import simplify
 from engines.planning.fusion import FUSIONS
-from engines.planning.placement import place
 from engines.planning.planner import Planner
 from engines.process.gears import build_gear
 from engines.process.report import assignments
@@ -46,7 +43,7 @@ class Build:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A compile makes many objects and no garbage, so collecting would triple its time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -57,7 +54,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def compile_model(
     source: Source,
     options: Mapping[str, Any],
@@ -75,26 +72,18 @@ def compile_model(
 
     on_stage("import")
     model = read_source(source, read_blob, faults)
-    chosen = toolchain.read_options({**model.options, **options}, faults)
-    importer = Importer(model, chosen, catalog, limits, faults)
-    bindings = chosen.gears or [{}]
-    graphs = [importer.graph(binding) for binding in bindings]
-    faults += override_faults(model.graph, chosen, catalog.names)
+    front = FrontEnd(model, options, toolchain, faults)
     if faults:
-        raise InvalidGraph(*{(f.code, f.node, f.message): f for f in faults}.values())
+        raise InvalidGraph(*distinct(faults))
 
-    target, tables = toolchain.targets[chosen.target], Tables()
-    names, versions = [node.name for node in model.graph.nodes], importer.signatures.versions
+    chosen, target, tables = front.options, front.target, Tables()
+    names, versions = [node.name for node in model.graph.nodes], front.importer.signatures.versions
     gears, rows = [], []
-    for binding, graph in zip(bindings, graphs, strict=True):
+    for binding, graph in zip(front.bindings, front.graphs, strict=True):
         on_stage("simplify")
-        context = Context(
-            chosen, target, importer.inference, dict.fromkeys(importer.cut_off, "outputs")
-        )
-        mark_overrides(graph, model.graph.nodes, chosen)
-        simplify(graph, context)
+        context = front.simplify(graph)
         on_stage("place")
-        placements = place(graph, catalog.engines.values(), chosen.exclude_engines, target)
+        placements = front.place(graph)
         on_stage("plan")
         fusions = [name for name in FUSIONS if context.enabled(name)]
         planner = Planner(target, chosen, tables, names, placements, fusions)

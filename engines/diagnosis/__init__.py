@@ -1,0 +1,1 @@
+"""Why a model falls back, why it is slow, and why it is wrong."""
