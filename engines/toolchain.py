@@ -1,12 +1,14 @@
 """All that a compile depends on beside its request, and the options that select from it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import ValidationError
 
+from engines.catalog.definitions import Entry
 from engines.catalog.snapshot import Catalog
+from engines.importers.graph_ops import open_packages
 from engines.passes.pipeline import PASSES
 from engines.planning.fusion import FUSIONS
 from engines.process.registry import ProcessEngines
@@ -30,6 +32,18 @@ class Toolchain:
     @classmethod
     def builtin(cls, limits: Limits | None = None) -> "Toolchain":
         return cls(Catalog(), load_targets(), limits or Limits())
+
+    def with_custom(self, entries: Mapping[str, Entry]) -> "Toolchain":
+        """With the custom ops and engines of a store's snapshot."""
+        index = {name: entry.package for name, entry in entries.items()}
+        contents = {entry.package: entry.content for entry in entries.values()}
+
+        def read(digest: str) -> bytes:
+            if digest not in contents:
+                raise ValueError("no plug-in that is loaded has the version of this model")
+            return contents[digest]
+
+        return replace(self, catalog=self.catalog.with_custom(index.copy, open_packages(read)))
 
     def read_options(self, given: Mapping[str, Any], faults: list[Fault]) -> Options:
         """An option that is at fault keeps its default, so that the graph is still checked."""

@@ -2,10 +2,11 @@
 
 from engines.backends.aicore import aicore
 from engines.backends.cpus import aicpu, host_cpu
+from engines.backends.custom import custom
 from engines.backends.engine import Engine
 from engines.backends.local import local
 from engines.backends.vector import vector
 
 
 def builtin_engines() -> tuple[Engine, ...]:
-    return local, aicore, vector, aicpu, host_cpu
+    return local, custom, aicore, vector, aicpu, host_cpu

@@ -56,6 +56,8 @@ class KernelBuilder:
     cost: Callable[[Sequence[Node], Sequence[Value], Target], Cost]
     """Takes the kernel's nodes, and the values that it reads from and writes to memory."""
     workspace: Callable[[Sequence[Node], Target], int] = _no_workspace
+    stream_label: Callable[[Node], str | None] | None = None
+    """Labels the nodes that the user has not. Equal labels share a stream."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

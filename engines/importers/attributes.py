@@ -34,6 +34,12 @@ def _text(value: Any) -> str:
     raise ValueError("must be a string")
 
 
+def _truth(value: Any) -> bool:
+    if isinstance(value, int) and value in (0, 1):
+        return bool(value)
+    raise ValueError("must be true or false")
+
+
 def _dtype(value: Any) -> str | None:
     if isinstance(value, str):
         try:
@@ -75,6 +81,10 @@ CONVERTERS: Mapping[str, Callable[[Any], Any]] = {
     "floats": _list_of(_real, "numbers"),
     "strings": _list_of(_text, "strings"),
     "tensors": _list_of(_tensor, "tensors"),
+    "bool": _truth,
+    "bools": _list_of(_truth, "truth values"),
+    "types": _list_of(_dtype, "types"),
+    "int_lists": _list_of(_list_of(_integer, "integers"), "lists of integers"),
     "opaque": lambda value: value,
 }
 

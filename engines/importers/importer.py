@@ -55,6 +55,7 @@ class Importer:
         self._limits = limits
         self._faults = faults
         self._lowering = Lowering(self.signatures, self.inference, limits, faults)
+        self.custom_ops = self._lowering.custom_ops
         source = model.graph
         apply_hints(source, options, catalog.engines, faults)
         self._order, self._inputs = self._lowering.order(source), list(source.inputs)

@@ -83,7 +83,7 @@ class JsonReader:
         if len(node) > _REQUIRED_NODE_FIELDS:
             for key, value in node.get("attrs", {}).items():
                 if value is not None:
-                    attrs[key] = self._attribute(name, key, value, depth)
+                    attrs[key] = self.attribute(name, key, value, depth)
             hints = Hints(
                 node.get("engine"),
                 node.get("stream_label"),
@@ -92,7 +92,7 @@ class JsonReader:
             )
         return SourceNode(name, node["op"], node["inputs"], node["outputs"], attrs, hints)
 
-    def _attribute(self, node: str, key: str, value: Any, depth: int) -> Any:
+    def attribute(self, node: str, key: str, value: Any, depth: int) -> Any:
         """None stands for a value whose fault has been reported."""
         try:
             return self._value(value, depth)

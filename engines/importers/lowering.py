@@ -6,8 +6,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from engines.catalog.snapshot import OpDefinition
 from engines.importers import standard
 from engines.importers.attributes import CONVERTERS
+from engines.importers.graph_ops import check_results, without_custom_pin
 from engines.importers.ordering import order_nodes
 from engines.importers.scopes import Broken, Scope
 from engines.importers.signatures import Signature, Signatures
@@ -39,6 +41,8 @@ class Lowering:
         self._faults = faults
         self._orders: dict[SourceGraph, list[int]] = {}
         self._nodes_left = limits.max_nodes
+        self.custom_ops: dict[int, set[OpDefinition]] = {}
+        """Those that each top-level node uses, at any depth."""
         self.skips_bodies = False
         """Set where sizes are missing: a branch that they would rule out may well be invalid."""
 
@@ -97,7 +101,14 @@ class Lowering:
             raise Broken
         while inputs and inputs[-1] is None:
             inputs.pop()
-        op = signature.op
+        op, definition = signature.op, signature.definition
+        if definition and definition.version:
+            self.custom_ops.setdefault(origin, set()).add(definition)
+            if definition.body:
+                call = without_custom_pin(node)
+                results = self._expand(definition.body, attrs, call, inputs, scope, origin)
+                check_results(definition.prototype, signature.attrs, inputs, results)
+                return results
         if op is None:
             return self._lower_without_class(signature, node, attrs, inputs, scope, origin)
         if isinstance(op, Control):

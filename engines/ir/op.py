@@ -10,7 +10,7 @@ from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array, dtype_of, pack, un
 from engines.ir.prototype import Prototype
 from engines.ir.types import Shape, TensorType
 
-Unit = Literal["view", "move", "vector", "cube", "scalar", "host"]
+Unit = Literal["view", "move", "vector", "cube", "scalar", "host", "python"]
 """The kind of work that an op is, which decides the engines that have a kernel for it.
 
 view    its first input's bytes under another shape
@@ -19,6 +19,7 @@ vector  arithmetic over lanes: elementwise ops, reductions, norms, pools
 cube    matrix products and convolutions
 scalar  irregular work, such as sorting, that only an AI CPU can do
 host    work that no part of the chip can do
+python  a custom op's own kernel
 """
 
 

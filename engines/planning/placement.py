@@ -32,6 +32,9 @@ def place(
                 faults.append(_unplaced(node, answer[1]))
             else:
                 placements[node] = Placement(answer[0], answer[1])
+                builder = answer[0].builder
+                if builder and builder.stream_label and node.hints.stream_label is None:
+                    node.hints = node.hints._replace(stream_label=builder.stream_label(node))
     if faults:
         raise InvalidGraph(*faults)
     return placements
@@ -68,5 +71,6 @@ def _unplaced(node: Node, refusals: Iterable[Refused]) -> Fault:
             f"The node is pinned to an engine that refuses it. {reasons} Change or drop the pin."
         )
         return Fault(code="pin_refused", node=node.name, message=message)
-    message = f"No engine takes the node. {reasons} Exclude fewer engines."
+    way_out = " Exclude fewer engines." if "exclude_engines" in reasons else ""
+    message = f"No engine takes the node. {reasons}{way_out}"
     return Fault(code="no_engine", node=node.name, message=message)

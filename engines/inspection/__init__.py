@@ -1,0 +1,1 @@
+"""What is learnt about ops by trying them: definitions, listings, support and self-tests."""
