@@ -1,6 +1,6 @@
 """The core of every attention op. Tensors are [batch, heads, positions, features]."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
@@ -109,6 +109,12 @@ def length_bias(lengths: Array, keys: int, penalty: float = -np.inf) -> Array:
     return as_bias(np.arange(keys) < lengths.reshape(-1, 1, 1, 1), penalty)
 
 
+def _zeros_if_all_hidden(scores: Array, block: tuple[slice, ...]) -> tuple[Array, Array]:
+    weights, sums = exponentials(scores)
+    sums[sums == 0] = 1
+    return weights, sums
+
+
 def attend(
     query: Array,
     key: Array,
@@ -117,11 +123,13 @@ def attend(
     scale: float | None,
     softcap: float = 0,
     record: int | None = None,
+    weigh: Callable[[Array, tuple[slice, ...]], tuple[Array, Array]] = _zeros_if_all_hidden,
 ) -> tuple[Array, Array]:
     """softmax(query * key * scale + biases) * value. A query that may see no key gets zeros.
 
     The second result is empty, or has the scores at the stage that `record` names: 0 as
-    multiplied, 1 capped, 2 with the biases, 3 as probabilities.
+    multiplied, 1 capped, 2 with the biases, 3 as probabilities. `weigh` gives the numerators and
+    denominators for a block of [batch, key heads, queries of each, positions].
     """
     batch, heads, queries, depth = query.shape
     groups, keys, value_depth = value.shape[1:]
@@ -148,8 +156,7 @@ def attend(
             scores += bias[block]
         if record == 2:
             recorded[block] = scores
-        weights, sums = exponentials(scores)
-        sums[sums == 0] = 1
+        weights, sums = weigh(scores, block)
         if record == 3:
             recorded[block] = weights / sums
         np.divide(weights @ value[block[:2]][:, :, None], sums, out=result[block])

@@ -11,7 +11,7 @@ from schemas.targets import Target
 
 
 class Unfused(NamedTuple):
-    """Why a pass or a fusion left some of the user's nodes as they were."""
+    """Why some of the user's nodes did not join the kernel that they read from."""
 
     origins: tuple[int, ...]
     by: str
@@ -27,9 +27,10 @@ class Context:
     """For each of the user's nodes that lost an IR node: the pass that took the last one."""
     kept: set[Node] = field(default_factory=set)
     """Dead nodes that stay, because the user switched off their removal."""
-    recognised: dict[int, str] = field(default_factory=dict)
-    """For each of the user's nodes that was part of a pattern: the op that replaced it."""
-    near_misses: list[Unfused] = field(default_factory=list)
+    recognised: set[Node] = field(default_factory=set)
+    """The nodes that took the place of patterns."""
+    near_misses: dict[tuple[int, str], str] = field(default_factory=dict)
+    """Why a pattern stayed as it was, by the user's node and the pass."""
 
     def enabled(self, name: str) -> bool:
         disabled = self.options.disable_passes

@@ -7,9 +7,11 @@ from engines.ir.dtypes import HALF_TYPES, ITEM_BYTES
 from engines.ir.graph import NO_HINTS, Graph, Hints, Node, Value
 from engines.ops.casts import Cast
 from engines.ops.narrowing import SaturatingCast
+from engines.ops.recognised import MaskedAttention
 from engines.passes.context import Context, prune
 from engines.passes.overrides import FOLLOW, KEEP
 from engines.passes.sensitivity import FLOATS, sensitive_nodes
+from schemas.options import Options
 
 _HALVES = {"origin": None, "fp16": "float16", "bf16": "bfloat16", "mixed": "float16"}
 _BLACK_LIST = frozenset(
@@ -46,6 +48,12 @@ def choose_precision(graph: Graph, context: Context) -> None:
     prune(graph, context, "precision")
 
 
+def lowered_type(dtype: str, hints: Hints, options: Options) -> str:
+    """The type in which a cube op will run."""
+    wanted = hints.precision or _HALVES[options.precision]
+    return wanted if wanted in FLOATS and dtype in FLOATS else dtype
+
+
 def _default(node: Node, half: str | None, *, mixed: bool) -> str:
     if half is None:
         return KEEP
@@ -79,6 +87,11 @@ def _retyped_inputs(node: Node) -> Container[int]:
     return _ANY
 
 
+def _exact_mask(value: Value) -> bool:
+    """A mask is added in float32, so clamping it pays only where that halves a weight."""
+    return value.constant is None or value.type.size == 1
+
+
 class _Retyping:
     """Takes a graph's nodes in order, and lists them again with casts between them."""
 
@@ -95,9 +108,8 @@ class _Retyping:
             if value and value.dtype in FLOATS:
                 original = self._original.get(value, value.dtype)
                 wanted = dtype if index in retyped else original
-                if wanted != original and node.op.op_name == "Attention" and index == 3:
-                    # A mask that was computed in float32 hides exactly what it did before.
-                    wanted = wanted if value.constant else value.dtype
+                if index > 2 and isinstance(node.op, MaskedAttention) and _exact_mask(value):
+                    wanted = value.dtype
                 changed |= wanted != original
                 if value.dtype != wanted:
                     node.inputs[index] = self._cast(value, wanted, node.hints)

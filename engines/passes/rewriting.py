@@ -18,7 +18,8 @@ AnyOp = TypeVar("AnyOp", bound=Op)
 class Builder:
     """Makes the nodes that take the place of a rule's root."""
 
-    def __init__(self, root: Node, context: Context) -> None:
+    def __init__(self, root: Node, context: Context, pass_name: str) -> None:
+        self._pass_name = pass_name
         self.root = root
         self.context = context
         self.made: list[Node] = []
@@ -38,6 +39,18 @@ class Builder:
         else:
             self.made.append(node)
         return node.outputs
+
+    def recognised(self, op: Op, *inputs: Value | None) -> Value:
+        """Add the node that a pattern turned out to be."""
+        result = self(op, *inputs)
+        if result.producer:
+            self.context.recognised.add(result.producer)
+        return result
+
+    def near_miss(self, nodes: Sequence[Node], reason: str) -> None:
+        for node in nodes:
+            for origin in node.origins:
+                self.context.near_misses[origin, self._pass_name] = reason
 
     def constant(self, values: ArrayLike, dtype: str) -> Value:
         array = np.asarray(values, NUMPY_TYPES[dtype])
@@ -82,7 +95,7 @@ def rewriting_pass(name: str, description: str, rules: Sequence[Rule]) -> Pass:
             rewrites = by_root.get(type(node.op))
             if rewrites and node.hints.engine is None and node not in context.kept:
                 for rewrite in rewrites:
-                    build = Builder(node, context)
+                    build = Builder(node, context, name)
                     if (results := rewrite(node.op, node, build)) is not None:
                         _replace(node, results, build.made, heirs)
                         nodes += build.made

@@ -36,8 +36,8 @@ def assignments(
             engine, refusals = planner.placements[node]
             row["engine"] = engine.name
             row["dtype"] = node.outputs[0].type.dtype
-            if pattern := context.recognised.get(index):
-                row["recognised_as"] = pattern
+            if node in context.recognised:
+                row["recognised_as"] = node.op.op_name
             if task := planner.task_of.get(node):
                 row["engine"], row["kernel"] = task.engine, task.kernel
             if refusals:
@@ -48,8 +48,12 @@ def assignments(
         if version := versions.get(source.op):
             row["op_version"] = version
         rows.append(row)
-    for origins, by, reason in dict.fromkeys(context.near_misses + planner.unfused):
+    # A part of a pattern can be a near miss that the next node completes.
+    reasons = {k: v for k, v in context.near_misses.items() if "recognised_as" not in rows[k[0]]}
+    for origins, by, reason in planner.unfused:
         for origin in origins:
-            if "removed_by" not in rows[origin]:
-                rows[origin].setdefault("not_fused", []).append({"by": by, "reason": reason})
+            reasons.setdefault((origin, by), reason)
+    for (origin, by), reason in reasons.items():
+        if "removed_by" not in rows[origin]:
+            rows[origin].setdefault("not_fused", []).append({"by": by, "reason": reason})
     return rows
