@@ -2,9 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from heapq import heappop, heapreplace
 from itertools import accumulate
+from math import inf
+from operator import mul
+from random import Random
 
 from engines.planning.streams import Clock
 
@@ -12,6 +16,13 @@ _CONFLICTS_EACH = 64
 _CONFLICTS_ANYHOW = 200_000
 """Conflict lists are quadratic in wide graphs. Past this budget we do without them."""
 _CANDIDATES = 8
+_SEARCH_STEPS = 5_000_000
+"""Effort is counted in conflicts looked at, never in seconds, so that builds are reproducible."""
+_STEPS_A_BLOCK = 40
+_MOST_ROUNDS = 200
+_CLOSE_ENOUGH = 1.01
+_FEW_ATTEMPTS = 3
+_FIRST_FIT_EVERY = 8
 
 
 @dataclass(slots=True)
@@ -45,25 +56,65 @@ def height(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
     return max((o + block.size for o, block in zip(offsets, blocks, strict=True)), default=0)
 
 
-def allocate(blocks: Sequence[Block], bound: int) -> list[int]:
+def allocate(blocks: Sequence[Block], bound: int, thorough: bool = False) -> list[int]:
     """Offsets for blocks that are in the order of their starts. Stops once it meets the bound."""
     conflicts = _conflicts(blocks)
     if conflicts is None:
         return _recycle(blocks)
-    indices = range(len(blocks))
-    spans = [max(block.ends.values()) - block.start + 1 for block in blocks]
+    rounds = 0
+    # The bound is that of one launch order, so streams that overlap would search in vain.
+    if blocks and len({block.stream for block in blocks}) == 1:
+        steps = sum(map(len, conflicts)) + _STEPS_A_BLOCK * len(blocks)
+        rounds = min(_SEARCH_STEPS // steps, _MOST_ROUNDS)
     best: list[int] = []
-    for priority in (
-        lambda i: -blocks[i].size,
-        lambda i: -blocks[i].size * spans[i],
-        lambda i: (-spans[i], -blocks[i].size),
-    ):
-        offsets = _first_fit(blocks, conflicts, sorted(indices, key=priority))
-        if not best or height(blocks, offsets) < height(blocks, best):
-            best = offsets
-        if height(blocks, best) <= bound:
+    lowest = inf
+    for attempt, offsets in enumerate(_attempts(blocks, conflicts, bound, rounds)):
+        if (top := height(blocks, offsets)) < lowest:
+            best, lowest = offsets, top
+        if lowest <= bound * (1 if thorough or attempt < _FEW_ATTEMPTS else _CLOSE_ENOUGH):
             break
     return best
+
+
+def _attempts(
+    blocks: Sequence[Block], conflicts: list[list[int]], bound: int, rounds: int
+) -> Iterator[list[int]]:
+    """Simple heuristics, then rounds in which blocks that rose above the bound go in earlier."""
+    sizes = [block.size for block in blocks]
+    yield _first_fit(sizes, conflicts, sizes)
+    spans = [max(block.ends.values()) - block.start + 1 for block in blocks]
+    weights: Sequence[float] = list(map(mul, sizes, spans))
+    yield _first_fit(sizes, conflicts, weights)
+    yield _lowest_first(sizes, conflicts, spans)
+    yield (offsets := _lowest_first(sizes, conflicts, weights))
+    chance = Random(0).random
+    for turn in range(rounds):
+        weights = [
+            weight * (1 + chance() / 2) if offset + size > bound else weight
+            for weight, offset, size in zip(weights, offsets, sizes, strict=True)
+        ]
+        if turn % _FIRST_FIT_EVERY == 0:
+            yield _first_fit(sizes, conflicts, weights)
+        yield (offsets := _lowest_first(sizes, conflicts, weights))
+
+
+def _lowest_first(
+    sizes: list[int], conflicts: list[list[int]], weights: Sequence[float]
+) -> list[int]:
+    """Build upwards: always place the block that can lie lowest, and of those the heaviest."""
+    floors, offsets = [0] * len(sizes), [0] * len(sizes)
+    heap = sorted((0, -weight, index) for index, weight in enumerate(weights))
+    while heap:
+        floor, rank, index = heap[0]
+        if floors[index] > floor:
+            heapreplace(heap, (floors[index], rank, index))
+            continue
+        heappop(heap)
+        offsets[index], top = floor, floor + sizes[index]
+        for other in conflicts[index]:
+            if floors[other] < top:
+                floors[other] = top
+    return offsets
 
 
 def _conflicts(blocks: Sequence[Block]) -> list[list[int]] | None:
@@ -87,11 +138,12 @@ def _conflicts(blocks: Sequence[Block]) -> list[list[int]] | None:
     return conflicts
 
 
-def _first_fit(blocks: Sequence[Block], conflicts: list[list[int]], order: list[int]) -> list[int]:
-    extents: list[tuple[int, int] | None] = [None] * len(blocks)
-    offsets = [0] * len(blocks)
-    for index in order:
-        size, offset = blocks[index].size, 0
+def _first_fit(sizes: list[int], conflicts: list[list[int]], weights: Sequence[float]) -> list[int]:
+    """The heaviest first, each in the lowest gap that holds it."""
+    extents: list[tuple[int, int] | None] = [None] * len(sizes)
+    offsets = [0] * len(sizes)
+    for index in sorted(range(len(sizes)), key=weights.__getitem__, reverse=True):
+        size, offset = sizes[index], 0
         for start, end in sorted([e for other in conflicts[index] if (e := extents[other])]):
             if start - offset >= size:
                 break
