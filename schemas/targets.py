@@ -8,6 +8,8 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, Positiv
 from schemas.base import Schema
 from schemas.tensors import DTypeName
 
+Fraction = Annotated[float, Field(gt=0, le=1)]
+
 
 class Target(Schema):
     model_config = ConfigDict(frozen=True)
@@ -39,6 +41,14 @@ class Target(Schema):
     vector_bytes: PositiveInt
     """The width of a vector unit."""
 
+    cube_efficiency: Fraction = 0.8
+    """The part of its peak that the cube keeps up, once padding and idle cores are counted."""
+    vector_efficiency: Fraction = 0.5
+    memory_efficiency: Fraction = 0.85
+    l2_bytes_per_cycle: PositiveFloat = 64
+    """What one core loads from or stores to the L2 cache."""
+    overlap: Annotated[float, Field(ge=0, le=1)] = 0.7
+    """How much of the shorter of a kernel's cube, vector and DMA work hides behind the longest."""
     launch_us: NonNegativeFloat
     event_us: NonNegativeFloat
     ai_cpu_launch_us: NonNegativeFloat

@@ -89,6 +89,8 @@ class Step(Record):
     node: str
     inputs: list[Index | None]
     dtypes: list[str]
+    names: list[str] = []
+    """Of its outputs."""
 
 
 class Cost(Record):
@@ -96,7 +98,17 @@ class Cost(Record):
 
     launch_us: Duration = 0.0
     compute_us: Duration = 0.0
+    """On the cube, or on a CPU."""
     memory_us: Duration = 0.0
+    """On the device's memory, which all tasks share."""
+    vector_us: Duration = 0.0
+    l2_us: Duration = 0.0
+    """On its cores' ports to the L2 cache, which every load and store passes."""
+    useful_us: Duration = 0.0
+    """What its work would take on the whole unit at its peak, with no padding."""
+    cores: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
+    """The cores that it holds. 0 stands for all."""
+    tile: tuple[Index, ...] = ()
 
 
 class Task(Record):

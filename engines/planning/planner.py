@@ -68,7 +68,8 @@ class Planner:
         for node in nodes:
             inputs = [registers[value] if value else None for value in node.inputs]
             dtypes = [value.type.dtype for value in node.outputs]
-            steps.append(Step(self.tables.op(node.op), node.name, inputs, dtypes))
+            names = [value.name for value in node.outputs]
+            steps.append(Step(self.tables.op(node.op), node.name, inputs, dtypes, names))
             for value in node.outputs:
                 registers[value] = len(registers)
         origins = list(dict.fromkeys(origin for node in nodes for origin in node.origins))

@@ -6,7 +6,7 @@ from engines.model.program import Gear, PortRecord
 from engines.planning.planner import Planner
 from engines.process.flow import split_flow
 from engines.process.registry import ProcessEngines
-from engines.timing.timeline import flow_latency_us
+from engines.timing.timeline import time_flow
 from schemas.limits import Limits
 from schemas.problems import InvalidGraph
 
@@ -27,9 +27,10 @@ def build_gear(
             for name, value in zip(graph.output_names, graph.outputs, strict=True)
         ],
         submodels=submodels,
-        latency_us=flow_latency_us(submodels, planner.target),
+        latency_us=0.0,
         dynamic_causes=list(planner.dynamic_causes),
     )
+    gear.latency_us = time_flow(gear, planner.target).latency_us
     _check_size(gear, planner, limits)
     return gear
 
