@@ -1,0 +1,43 @@
+"""`npuforge compile`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from npuforge.cli.flags import FILE, NEW_FILE, compile_flags, compiler, service_flags
+from npuforge.cli.output import print_json, say, wants_json
+from npuforge.cli.report import print_assignments, print_report
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("-o", "--output", type=NEW_FILE, help="Write the built model to this .npuf file.")
+@click.option("--nodes", is_flag=True, help="List every node with its engine.")
+@compile_flags
+@service_flags
+def compile(file: Path, output: Path | None, nodes: bool, options: dict[str, Any]) -> None:
+    """Compile FILE, an ONNX model or a graph in a .json file.
+
+    It uses the service at --url, and without one it compiles by itself.
+
+    \b
+    npuforge compile bert.onnx --dim batch=1 --dim sequence=128
+    npuforge compile resnet.onnx --shape x=1,3,224,224 --target ascend310p3 -o resnet.npuf
+    """
+    if output and output.exists() and output.samefile(file):
+        raise click.UsageError("The built model would overwrite FILE; choose another --output.")
+    with compiler() as backend:
+        model = backend.compile(file, **options)
+        if output:
+            model.save(output)
+    if wants_json():
+        print_json(model.report)
+        return
+    print_report(model.report)
+    if nodes:
+        say()
+        print_assignments(model.report["assignments"])
+    if output:
+        say()
+        say(f"Wrote {output}")

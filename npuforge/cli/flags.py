@@ -1,0 +1,241 @@
+"""The flags that several commands share."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from npuforge.cli.output import WANTS_JSON, progress
+
+if TYPE_CHECKING:
+    from npuforge.client import Client
+    from npuforge.local import LocalCompiler
+
+Command = Callable[..., Any]
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+_URL = "npuforge.url"
+
+
+def _remember(key: str) -> Callable[[click.Context, click.Parameter, Any], None]:
+    def remember(ctx: click.Context, param: click.Parameter, value: Any) -> None:
+        # A subcommand's default must not undo what was typed after its group.
+        source = ctx.get_parameter_source(param.name or "")
+        if key not in ctx.meta or source is ParameterSource.COMMANDLINE:
+            ctx.meta[key] = value
+
+    return remember
+
+
+json_flag = click.option(
+    "--json",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember(WANTS_JSON),
+    help="Print only the answer, or the problem, as JSON.",
+)
+
+
+def service_flags(command: Command) -> Command:
+    """--url and --json, which `connect`, `compiler` and `wants_json` then read."""
+    return click.option(
+        "--url",
+        envvar="NPUFORGE_URL",
+        show_envvar=True,
+        expose_value=False,
+        callback=_remember(_URL),
+        help="The service. Its token is read from NPUFORGE_TOKEN.",
+    )(json_flag(command))
+
+
+def service_url() -> str | None:
+    return click.get_current_context().meta.get(_URL)
+
+
+@contextmanager
+def connect() -> Iterator["Client"]:
+    """A client of the service at --url, or on this machine. Print after leaving the block."""
+    from npuforge.client import Client
+
+    with progress() as callbacks, Client(service_url(), **callbacks) as client:
+        yield client
+
+
+@contextmanager
+def compiler() -> Iterator["Client | LocalCompiler"]:
+    """The service at --url, and without one this process."""
+    if service_url():
+        with connect() as client:
+            yield client
+    else:
+        from npuforge.local import LocalCompiler
+
+        with progress() as callbacks:
+            yield LocalCompiler(callbacks.get("on_stage"))
+
+
+def split_pair(text: str, form: str) -> tuple[str, str]:
+    """Names may hold anything, so the value starts after the last equals sign."""
+    name, equals, value = text.rpartition("=")
+    if not equals or not name.strip():
+        raise click.BadParameter(f"'{text}' is not of the form {form}.")
+    return name.strip(), value.strip()
+
+
+def _size(text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,19}\s*", text):
+        raise click.BadParameter(f"'{text}' is not a size.")
+    return int(text)
+
+
+def _dims(text: str) -> dict[str, int]:
+    pairs = (split_pair(pair, "NAME=N") for pair in text.split(","))
+    return {name: _size(size) for name, size in pairs}
+
+
+def _shape(text: str) -> dict[str, list[int]]:
+    name, sizes = split_pair(text, "INPUT=1,3,224,224")
+    sizes = sizes.strip("[]()")
+    return {name: [_size(size) for size in re.split("[,x]", sizes)] if sizes else []}
+
+
+def _option(text: str) -> dict[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise click.BadParameter(f"'{text}' is not of the form NAME=VALUE.")
+    try:
+        return {name.strip(): json.loads(value)}
+    except ValueError:
+        return {name.strip(): value}
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise click.BadParameter(f"{path} is not JSON: {error}.") from None
+    if not isinstance(document, dict):
+        raise click.BadParameter(f"{path} must hold a JSON object.")
+    return document
+
+
+def _merged(parse: Callable[[str], dict[str, Any]]) -> Callable[[Any], Any]:
+    return lambda texts: {key: value for text in texts for key, value in parse(text).items()}
+
+
+def _names(texts: tuple[str, ...]) -> list[str]:
+    return [name.strip() for text in texts for name in text.split(",")]
+
+
+def _flag(flag: str, key: str, convert: Callable[[Any], Any] = lambda v: v, **how: Any) -> Command:
+    """A flag that, if it is given, sets the option `key`."""
+
+    def callback(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+        return None if value is None or value is False or value == () else convert(value)
+
+    return click.option(flag, f"option_{key}", callback=callback, **how)
+
+
+_COMPILE_FLAGS = [
+    _flag("--target", "target", metavar="CHIP", help="The chip. By default, ascend910b2."),
+    _flag(
+        "--dim", "dims", _merged(_dims), multiple=True, metavar="NAME=N", help="Bind a dimension."
+    ),
+    _flag(
+        "--shape",
+        "shapes",
+        _merged(_shape),
+        multiple=True,
+        metavar="INPUT=1,3,224,224",
+        help="Bind a whole input.",
+    ),
+    _flag(
+        "--gear",
+        "gears",
+        lambda texts: list(map(_dims, texts)),
+        multiple=True,
+        metavar="NAME=N,...",
+        help="Add one of several bindings to the model.",
+    ),
+    _flag(
+        "--precision",
+        "precision",
+        metavar="MODE",
+        help="By default, origin: the graph's own types.",
+    ),
+    _flag(
+        "--cut-at",
+        "outputs",
+        list,
+        multiple=True,
+        metavar="TENSOR",
+        help="Make this tensor an output, in place of the graph's.",
+    ),
+    _flag(
+        "--exclude-engine",
+        "exclude_engines",
+        _names,
+        multiple=True,
+        metavar="ENGINE",
+        help="Place no node on this engine.",
+    ),
+    _flag(
+        "--disable-pass",
+        "disable_passes",
+        _names,
+        multiple=True,
+        metavar="PASS",
+        help="Leave out a pass, or 'all'.",
+    ),
+    _flag("--max-streams", "max_streams", type=int, help="An upper limit on the streams."),
+    _flag(
+        "--deployment",
+        "deployment",
+        read_json_object,
+        type=FILE,
+        help="A JSON file that puts nodes on devices.",
+    ),
+    _flag("--no-cache", "use_cache", lambda _: False, is_flag=True, help="Compile afresh."),
+    _flag(
+        "--option",
+        "any",
+        _merged(_option),
+        multiple=True,
+        metavar="NAME=JSON",
+        help="Set any option.",
+    ),
+    _flag(
+        "--config",
+        "file",
+        read_json_object,
+        type=FILE,
+        help="A JSON file of options, which flags override.",
+    ),
+]
+
+
+def compile_flags(command: Command) -> Command:
+    """The flags for a compile's options. The command gets them as one dict, `options`."""
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> Any:
+        keys = [name for name in arguments if name.startswith("option_")]
+        given = {key.removeprefix("option_"): arguments.pop(key) for key in keys}
+        options = (given.pop("file") or {}) | (given.pop("any") or {})
+        for key, value in given.items():
+            if isinstance(value, dict) and isinstance(options.get(key), dict):
+                options[key] |= value
+            elif value is not None:
+                options[key] = value
+        return command(options=options, **arguments)
+
+    decorated: Command = with_options
+    for flag in reversed(_COMPILE_FLAGS):
+        decorated = flag(decorated)
+    return decorated

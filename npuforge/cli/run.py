@@ -1,0 +1,91 @@
+"""`npuforge run`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+
+from npuforge.cli.flags import NEW_FILE, compile_flags, compiler, connect, service_flags
+from npuforge.cli.output import in_time, print_json, print_table, say, wants_json
+from npuforge.cli.report import describe_type
+from npuforge.cli.tensor_files import SUFFIXES, outputs_as_json, read_inputs, write_outputs
+from npuforge.model import BuiltModel
+
+if TYPE_CHECKING:
+    from npuforge.client import Client
+    from npuforge.local import LocalCompiler
+
+_VALUES_SHOWN = 6
+
+
+def is_model_id(model: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{64}", model)) and not Path(model).exists()
+
+
+def open_model(
+    backend: "Client | LocalCompiler", model: str, options: dict[str, Any]
+) -> BuiltModel:
+    """The model that an argument names: a source to compile, a .npuf file, or an id."""
+    is_built = is_model_id(model) or model.lower().endswith(".npuf")
+    if is_built and options:
+        raise click.UsageError(
+            f"{model} is built already, so the options of a compile do not apply."
+        )
+    if is_model_id(model) and hasattr(backend, "model"):
+        return backend.model(model)
+    if not Path(model).is_file():
+        raise click.UsageError(f"'{model}' is neither a file nor a model's id.")
+    return backend.upload_model(model) if is_built else backend.compile(model, **options)
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "-i",
+    "--input",
+    "--inputs",
+    "inputs",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help=f"A file of inputs: {', '.join(SUFFIXES)}. May be repeated.",
+)
+@click.option("-o", "--output", type=NEW_FILE, help="Write the outputs to a file of such a kind.")
+@compile_flags
+@service_flags
+def run(model: str, inputs: tuple[str, ...], output: Path | None, options: dict[str, Any]) -> None:
+    """Run MODEL on the simulator.
+
+    MODEL is an ONNX or .json file, which is compiled first, a built .npuf file, or the id of a
+    model on the service.
+
+    \b
+    npuforge run bert.onnx --dim batch=1 --input inputs.npz -o outputs.npz
+    npuforge run resnet.npuf --input x=cat.npy
+    """
+    if output and output.suffix.lower() not in SUFFIXES:
+        raise click.UsageError(f"--output must end in one of {', '.join(SUFFIXES)}.")
+    with connect() if is_model_id(model) else compiler() as backend:
+        built = open_model(backend, model, options)
+        result = built.simulate(read_inputs(inputs, built.summary["inputs"]))
+    if output:
+        write_outputs(output, result.outputs)
+    if wants_json():
+        print_json(vars(result) | {"outputs": outputs_as_json(result.outputs)})
+        return
+    rows = [
+        [n, describe_type(a.dtype, a.shape), _first_values(a)] for n, a in result.outputs.items()
+    ]
+    print_table(["output", "type", "values"], rows)
+    devices = f" on {', '.join(result.devices)}" if result.devices else ""
+    say()
+    say(f"Simulated latency: {in_time(result.simulated_latency_us)}{devices}")
+    if output:
+        say(f"Wrote {output}")
+
+
+def _first_values(array: Any) -> str:
+    values = np.ravel(array)[:_VALUES_SHOWN].tolist()
+    texts = [f"{value:.6g}" if isinstance(value, float) else repr(value) for value in values]
+    return ", ".join(texts + ["..."] * (array.size > _VALUES_SHOWN))

@@ -1,0 +1,118 @@
+"""A built model, wherever it lives."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from npuforge.connection import Connection
+
+if TYPE_CHECKING:
+    from npuforge.tensors import Arrays
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: "Arrays"
+    devices: list[str]
+    simulated_latency_us: float
+
+
+def write_file(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryview]) -> None:
+    """A file that was there stays as it was until the new one is whole."""
+    target = Path(os.path.realpath(path))
+    is_special = target.exists() and not target.is_file()
+    draft = target if is_special else target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(chunks)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        if not is_special:
+            draft.unlink(missing_ok=True)
+
+
+class BuiltModel(ABC):
+    def __init__(self, report: dict[str, Any]) -> None:
+        self.report = report
+        """The answer to the compile. For a model that was looked up, only its id and summary."""
+        self.id: str = report["model_id"]
+        self.summary: dict[str, Any] = report["model"]
+
+    def __repr__(self) -> str:
+        return f"<Model {self.summary['name']!r} {self.id[:12]}>"
+
+    @property
+    def cached(self) -> bool:
+        return bool(self.report.get("cached"))
+
+    def run(self, inputs: Mapping[str, Any]) -> "Arrays":
+        """Run on the simulator. Inputs and outputs are numpy arrays, by name."""
+        return self.simulate(inputs).outputs
+
+    def simulate(self, inputs: Mapping[str, Any]) -> Run:
+        """As `run`, and tell also the devices and the simulated latency."""
+        from npuforge.tensors import as_arrays
+
+        return self._simulate(as_arrays(inputs, self.summary["inputs"]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as one self-contained file."""
+        write_file(path, self._file())
+
+    @abstractmethod
+    def _simulate(self, inputs: "Arrays") -> Run: ...
+
+    @abstractmethod
+    def _file(self) -> Iterator[bytes | memoryview]: ...
+
+
+class Model(BuiltModel):
+    """A model on a service."""
+
+    def __init__(self, connection: Connection, report: dict[str, Any]) -> None:
+        super().__init__(report)
+        self.connection = connection
+        self.path = f"/models/{self.id}"
+
+    @property
+    def assignments(self) -> list[dict[str, Any]]:
+        """What became of each node."""
+        if "assignments" not in self.report:
+            self.report = self.connection.json("GET", f"{self.path}/report")
+        return list(self.report["assignments"])
+
+    def plan(self, gear: int | None = None) -> Any:
+        """The buffers and tasks that the simulator executes."""
+        return self.connection.json("GET", f"{self.path}/plan", params={"gear": gear})
+
+    def delete(self) -> None:
+        self.connection.request("DELETE", self.path, repeatable=False)
+
+    def _simulate(self, inputs: "Arrays") -> Run:
+        from npuforge import tensors
+
+        path, ports = f"{self.path}/run", self.summary["outputs"]
+        types = [(name, array.dtype.name) for name, array in inputs.items()]
+        types += [(port["name"], port["dtype"]) for port in ports]
+        if all(tensors.fits_safetensors(name, dtype) for name, dtype in types):
+            headers = {"Content-Type": "application/octet-stream"}
+            content = tensors.to_safetensors(inputs)
+            response = self.connection.request("POST", path, content=content, headers=headers)
+            return Run(
+                tensors.from_safetensors(response.content, ports),
+                response.headers["Npuforge-Devices"].split(","),
+                float(response.headers["Npuforge-Latency-Us"]),
+            )
+        encoded = {name: tensors.to_json_tensor(array) for name, array in inputs.items()}
+        answer = self.connection.json("POST", path, {"inputs": encoded})
+        outputs = {name: tensors.from_json_tensor(t) for name, t in answer["outputs"].items()}
+        return Run(outputs, answer["devices"], answer["simulated_latency_us"])
+
+    def _file(self) -> Iterator[bytes]:
+        with self.connection.stream("GET", f"{self.path}/file") as response:
+            yield from response.iter_bytes()

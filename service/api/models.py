@@ -1,0 +1,126 @@
+"""Built models."""
+
+import re
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import FileResponse
+
+from schemas.library import ModelList, ModelRecord
+from schemas.plan import ModelPlan
+from schemas.problems import InvalidInputs, InvalidModel, Unreadable
+from schemas.report import CompileReport
+from schemas.requests import RunAnswer, RunRequest
+from service.api.openapi import BINARY, body, problems, reference
+from service.api.parameters import (
+    Compiler,
+    Core,
+    Gear,
+    Limit,
+    Model,
+    Offset,
+    Viewer,
+    declared_size,
+    json_response,
+    media_type,
+    upload_stream,
+)
+from service.errors import DamagedBlob, NotFound, QueueFull, StorageFull, TooLarge, Unavailable
+from service.work.bodies import read_json, read_safetensors
+from service.work.compiling import plan_as_json, summarize_gear
+
+router = APIRouter(prefix="/models", tags=["models"])
+
+_OCTETS = "application/octet-stream"
+_BLOB_FIELD = re.compile(rb'"blob"\s*:\s*"([0-9a-f]{64})"')
+_UNKNOWN = problems(NotFound)
+
+
+class _Download(FileResponse):
+    chunk_size = 1 << 20
+
+
+@router.get("")
+async def list_models(
+    service: Core, caller: Viewer, limit: Limit = 1000, offset: Offset = 0
+) -> ModelList:
+    """List your models. An admin sees each model once for each of its owners."""
+    return ModelList(models=await service.models.search(caller, limit, offset))
+
+
+@router.post(
+    "", responses=problems(InvalidModel, TooLarge, StorageFull), openapi_extra=body(BINARY)
+)
+async def upload_model(request: Request, service: Core, caller: Compiler) -> ModelRecord:
+    """Verify and keep a model file."""
+    return await service.model_files.upload(upload_stream(request), caller, declared_size(request))
+
+
+@router.get("/{model_id}", responses=_UNKNOWN)
+async def read_model(service: Core, caller: Viewer, model: Model, gear: Gear = None) -> ModelRecord:
+    """Summarise a model."""
+    if gear is None:
+        return ModelRecord(model_id=model.id, model=model.summary)
+    work = partial(summarize_gear, model=model.parcel, gear=gear)
+    return ModelRecord(model_id=model.id, model=await service.workers.call(work, caller))
+
+
+@router.delete("/{model_id}", status_code=204, responses=_UNKNOWN)
+async def delete_model(
+    model_id: str,
+    service: Core,
+    caller: Compiler,
+    owner: Annotated[str | None, Query(description="For an admin: whose claim to drop.")] = None,
+) -> None:
+    """Drop your claim on a model. It goes with its last owner, and runs in flight finish."""
+    await service.models.delete(model_id, caller, owner)
+
+
+@router.get("/{model_id}/report", response_model=CompileReport, responses=_UNKNOWN)
+async def read_report(model_id: str, service: Core, caller: Viewer) -> Response:
+    """Repeat the answer to the compile that made a model."""
+    return json_response(await service.models.report(model_id, caller))
+
+
+@router.get("/{model_id}/plan", response_model=ModelPlan, responses=_UNKNOWN)
+async def read_plan(service: Core, caller: Viewer, model: Model, gear: Gear = None) -> Response:
+    """Show what the simulator executes."""
+    work = partial(plan_as_json, model=model.parcel, gear=gear)
+    return json_response(await service.workers.call(work, caller))
+
+
+@router.get(
+    "/{model_id}/file",
+    response_class=Response,
+    responses={200: {"content": BINARY}} | problems(NotFound, DamagedBlob),
+)
+async def download_model(service: Core, caller: Viewer, model: Model) -> Response:
+    """Download a model as one self-contained file."""
+    path = await service.model_files.download(model, caller)
+    return _Download(path, media_type=_OCTETS, filename=f"{model.id[:12]}.npuf")
+
+
+@router.post(
+    "/{model_id}/run",
+    response_model=RunAnswer,
+    responses={200: {"content": BINARY}}
+    | problems(Unreadable, NotFound, DamagedBlob, TooLarge, InvalidInputs, QueueFull, Unavailable),
+    openapi_extra=body({"application/json": {"schema": reference(RunRequest)}} | BINARY),
+)
+async def run_model(request: Request, service: Core, caller: Compiler, model: Model) -> Response:
+    """Run a model on the simulator. A safetensors body is answered in kind."""
+    with service.blobs.holding(model.blobs):
+        content = await request.body()
+        if media_type(request) == _OCTETS:
+            intake, answer_type, blobs = partial(read_safetensors, body=content), _OCTETS, {}
+        else:
+            intake, answer_type = partial(read_json, body=content), "application/json"
+            blobs = await service.blobs.readable(_named_blobs(content), caller)
+        answer, devices, latency_us = await service.runs.run(model, intake, caller, blobs)
+    headers = {"Npuforge-Devices": ",".join(devices), "Npuforge-Latency-Us": repr(latency_us)}
+    return Response(answer, headers=headers, media_type=answer_type)
+
+
+def _named_blobs(content: bytes) -> set[str]:
+    return {digest.decode() for digest in _BLOB_FIELD.findall(content)}

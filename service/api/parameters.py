@@ -1,0 +1,69 @@
+"""What routes ask for in their signatures."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Depends, Path, Query, Request, Response
+
+from service.core import Service
+from service.store.models import StoredModel
+from service.store.tokens import Caller
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _viewer(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+async def _compiler(request: Request) -> Caller:
+    caller = await _viewer(request)
+    caller.require("compiler")
+    return caller
+
+
+async def _admin(request: Request) -> Caller:
+    caller = await _viewer(request)
+    caller.require("admin")
+    return caller
+
+
+Core = Annotated[Service, Depends(_service)]
+Viewer = Annotated[Caller, Depends(_viewer)]
+Compiler = Annotated[Caller, Depends(_compiler)]
+Admin = Annotated[Caller, Depends(_admin)]
+
+Limit = Annotated[int, Query(ge=1, le=10_000, description="How many to list.")]
+Offset = Annotated[int, Query(ge=0, lt=2**31, description="How many to skip.")]
+Gear = Annotated[int | None, Query(ge=0, description="A gear's index; by default, the largest.")]
+
+
+async def _model(model_id: Annotated[str, Path()], request: Request) -> StoredModel:
+    return await (await _service(request)).models.get(model_id, await _viewer(request))
+
+
+Model = Annotated[StoredModel, Depends(_model)]
+"""The model that the path names, if the caller may see it. List it after the caller's role."""
+
+
+def upload_stream(request: Request) -> AsyncIterator[bytes]:
+    """A body that goes straight to disk, and so falls under the limit for files."""
+    request.state.is_upload = True
+    return request.stream()
+
+
+def declared_size(request: Request) -> int:
+    return int(request.headers.get("content-length", 0))
+
+
+def media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def json_response(content: bytes) -> Response:
+    """JSON that a worker wrote goes out as it is."""
+    return Response(content, media_type="application/json")

@@ -1,0 +1,1 @@
+"""What rests on disk: SQL rows and blobs."""

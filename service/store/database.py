@@ -1,0 +1,150 @@
+"""SQLite or PostgreSQL, reached from threads so that the event loop never waits."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+
+from service.errors import CannotStart, StorageFull, Unavailable
+from service.logs import logger
+from service.settings import DatabaseSettings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_READERS = 4
+_SERVER_LOCK = 0x6E7075666F726765
+_DISK_FULL = {"SQLITE_FULL", "SQLITE_IOERR_WRITE", "53100"}
+
+
+class Database:
+    """All writes go through one connection, in order, so transactions never race."""
+
+    def __init__(self, settings: DatabaseSettings, *, exclusive: bool = False) -> None:
+        """`exclusive` is for an API server: no second one can then use this PostgreSQL database."""
+        settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._reader = _make_engine(settings, _READERS, "BEGIN")
+        self._writer = _make_engine(settings, 1, "BEGIN IMMEDIATE")
+        if exclusive and settings.database:
+            # The lock is on the connection that writes, so whoever loses it cannot write.
+            event.listen(self._writer, "connect", _take_server_lock)
+        self._read_threads = ThreadPoolExecutor(_READERS, "database-read")
+        self._write_thread = ThreadPoolExecutor(1, "database-write")
+        self._migrate()
+
+    async def read(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        work = self._read_threads.submit(_transact, self._reader, query, *args, **kwargs)
+        return await asyncio.wrap_future(work)
+
+    async def write(
+        self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run one transaction. It is on disk when this returns."""
+        work = self._write_thread.submit(_transact, self._writer, change, *args, **kwargs)
+        return await asyncio.wrap_future(work)
+
+    def close(self) -> None:
+        for threads in self._read_threads, self._write_thread:
+            threads.shutdown()
+        for engine in self._reader, self._writer:
+            engine.dispose()
+
+    def _migrate(self) -> None:
+        config = Config()
+        folder = str(Path(__file__).with_name("migrations"))
+        config.set_main_option("script_location", folder.replace("%", "%%"))
+        try:
+            with self._writer.begin() as connection:
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+        except CommandError as error:
+            raise CannotStart(
+                f"The database was written by a newer npuforge; upgrade this one. ({error})"
+            ) from error
+        except DBAPIError as error:
+            raise CannotStart(f"The database cannot be opened: {error.orig}") from error
+
+
+def upsert(
+    connection: Connection, table: Table, rows: Sequence[dict[str, Any]], *replace: str
+) -> None:
+    """Insert rows. One that exists keeps its values, apart from the columns in `replace`."""
+    if not rows:
+        return
+    dialect: Any = sqlite if connection.dialect.name == "sqlite" else postgresql
+    insert = dialect.insert(table)
+    if replace:
+        changes = {name: insert.excluded[name] for name in replace}
+        insert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
+    else:
+        insert = insert.on_conflict_do_nothing()
+    connection.execute(insert, rows)
+
+
+def _transact(engine: Engine, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    try:
+        with engine.begin() as connection:
+            return work(connection, *args, **kwargs)
+    except (OperationalError, CannotStart) as error:
+        cause = getattr(error, "orig", error)
+        logger.error("the database failed: %s", cause)
+        if {getattr(cause, name, None) for name in ("sqlite_errorname", "sqlstate")} & _DISK_FULL:
+            raise StorageFull.of("storage_full", "The database's disk is full.") from error
+        raise Unavailable.of("database_unavailable", "The database does not answer.") from error
+
+
+def _make_engine(settings: DatabaseSettings, connections: int, sqlite_begin: str) -> Engine:
+    if settings.database:
+        return _make_postgresql_engine(settings.database, connections)
+    url = make_url("sqlite://").set(database=str(settings.data_dir / "npuforge.db"))
+    engine = create_engine(
+        url, pool_size=connections, connect_args={"isolation_level": None, "timeout": 30}
+    )
+
+    @event.listens_for(engine, "connect")
+    def make_durable(connection: Any, _: object) -> None:
+        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL")
+
+    # The driver's own transactions would leave out reads and schema changes.
+    @event.listens_for(engine, "begin")
+    def begin(connection: Any) -> None:
+        connection.connection.driver_connection.execute(sqlite_begin)
+
+    return engine
+
+
+def _make_postgresql_engine(address: str, connections: int) -> Engine:
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise CannotStart("--database takes a URL such as postgresql://user:password@host/name.")
+    return create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        pool_size=connections,
+        pool_pre_ping=True,
+        connect_args={"connect_timeout": 5},
+    )
+
+
+def _take_server_lock(connection: Any, _: object) -> None:
+    from psycopg.errors import LockNotAvailable
+
+    try:
+        # A server that was just killed needs a moment to be missed.
+        connection.execute("SET LOCAL lock_timeout = '2s'")
+        connection.execute("SELECT pg_advisory_lock(%s)", [_SERVER_LOCK])
+        connection.commit()
+    except LockNotAvailable:
+        raise CannotStart("Another npuforge server is using this database.") from None

@@ -1,0 +1,99 @@
+"""The life of a compile worker or a device: take an order, do it, reply."""
+
+import os
+import pickle
+import resource
+import signal
+import socket
+import struct
+import threading
+import traceback
+from enum import IntEnum
+from functools import partial
+from multiprocessing import parent_process
+from typing import Literal
+
+from threadpoolctl import threadpool_limits
+
+from schemas.problems import Refusal
+from service.errors import OverLimit
+from service.settings import MachineSettings
+from service.work.workshop import NotLoaded, Reply, Residence, Workshop
+
+Kind = Literal["worker", "device"]
+HEADER = struct.Struct("<BQ")
+"""Starts every frame on the socket: its kind and its length."""
+
+
+class Frame(IntEnum):
+    READY = 0
+    ORDER = 1
+    STAGE = 2
+    REPLY = 3
+
+
+class Crash(Exception):
+    """A failure of ours in another process. It holds the traceback as text."""
+
+
+def serve(channel: socket.socket, kind: Kind, settings: MachineSettings) -> None:
+    # Ctrl-C reaches the whole process group, and the parent wants to finish the work in flight.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    channel.set_inheritable(False)
+    channel.setblocking(True)
+    if kind == "device" and settings.device_threads > 1:
+        threadpool_limits(settings.device_threads)
+    residence = Residence(settings)
+    flag = "compile_memory" if kind == "worker" else "device_memory"
+    memory = _limit_memory(getattr(settings, flag))
+    too_large = OverLimit.of(
+        "memory_limit", f"The work needs more than {memory:,} bytes (--{flag.replace('_', '-')})."
+    )
+
+    _send(channel, Frame.READY, b"")
+    with channel.makefile("rb") as incoming:
+        while header := incoming.read(HEADER.size):
+            order = incoming.read(HEADER.unpack(header)[1])
+            _send(channel, Frame.REPLY, _fulfil(order, residence, channel, too_large))
+
+
+def _fulfil(
+    pickled: bytes, residence: Residence, channel: socket.socket, too_large: Refusal
+) -> bytes:
+    error: Exception
+    try:
+        order = pickle.loads(pickled)
+        workshop = Workshop(residence, order, partial(_send_stage, channel))
+        value = order.work(workshop)
+        return pickle.dumps(Reply(value, None, workshop.stages_s(), list(residence.models)), 5)
+    except (Refusal, NotLoaded) as refusal:
+        error = refusal
+    except MemoryError:
+        error = too_large
+    except Exception:
+        error = Crash(traceback.format_exc())
+    return pickle.dumps(Reply(error=error, loaded=list(residence.models)))
+
+
+def _send(channel: socket.socket, kind: Frame, content: bytes) -> None:
+    channel.sendall(HEADER.pack(kind, len(content)) + content)
+
+
+def _send_stage(channel: socket.socket, name: str) -> None:
+    _send(channel, Frame.STAGE, name.encode())
+
+
+def _limit_memory(size: int) -> int:
+    # RLIMIT_AS would count mapped weights too.
+    _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+    if ceiling != resource.RLIM_INFINITY:
+        size = min(size, ceiling)
+    resource.setrlimit(resource.RLIMIT_DATA, (size, ceiling))
+    return size
+
+
+def _exit_with_parent() -> None:
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,72 @@
+"""The little that the service must know of a JSON body before a worker compiles it."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from blake3 import blake3
+
+from schemas.problems import Unreadable
+from service.work.workshop import Workshop
+
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    key: str
+    """A digest of the document that leaves out its spacing and `use_cache`."""
+    use_cache: bool
+    blobs: frozenset[str]
+    """Those that its tensors name."""
+    names_a_file: bool
+    """It is a StoredRequest, and no graph."""
+
+
+def parse_json(text: bytes | str, what: str = "The body", **hooks: Any) -> Any:
+    try:
+        return json.loads(text, **hooks)
+    except RecursionError:
+        raise Unreadable.of("invalid_json", f"{what} is nested too deeply.") from None
+    except ValueError as error:
+        raise Unreadable.of("invalid_json", f"{what} is not JSON: {error}.") from None
+
+
+def outline(text: bytes) -> Outline:
+    """A document that does not parse is left for the compiler, which says best what is wrong."""
+    blobs: set[str] = set()
+
+    # Pairs keep a repeated key, so such a document never passes for a clean one.
+    def note_blobs(pairs: list[tuple[str, Any]]) -> tuple[tuple[str, Any], ...]:
+        for name, value in pairs:
+            if name == "blob" and isinstance(value, str) and _DIGEST.fullmatch(value):
+                blobs.add(value)
+        return tuple(pairs)
+
+    try:
+        document = json.loads(text, object_pairs_hook=note_blobs)
+        members = list(document) if isinstance(document, tuple) else [("", document)]
+        use_cache = _take_out_use_cache(members)
+        key = blake3(ascii(members).encode()).hexdigest()
+    except (ValueError, RecursionError):
+        return Outline(blake3(text).hexdigest(), True, frozenset(), False)
+    names = {name for name, _ in members}
+    names_a_file = "nodes" not in names and bool(names & {"onnx", "graph"})
+    return Outline(key, use_cache, frozenset(blobs), names_a_file)
+
+
+def outline_blob(workshop: Workshop, digest: str) -> Outline:
+    return outline(bytes(workshop.blobs(digest)))
+
+
+def _take_out_use_cache(members: list[tuple[str, Any]]) -> bool:
+    for index, (name, options) in enumerate(members):
+        if name == "options" and isinstance(options, tuple):
+            flags = [pair for pair in options if pair[0] == "use_cache"]
+            rest = tuple(pair for pair in options if pair[0] != "use_cache")
+            if flags and (len(flags) > 1 or not isinstance(flags[0][1], bool)):
+                return False
+            members[index : index + 1] = [(name, rest)] if rest else []
+            return not flags or bool(flags[0][1])
+    return True

@@ -1,0 +1,15 @@
+"""Imported once by the fork server, so that a new worker or device is ready in milliseconds."""
+
+import gc
+
+import engines.simulator.loaded
+import engines.simulator.model_file  # noqa: F401
+import safetensors.numpy  # noqa: F401
+
+import service.work.child
+import service.work.compiling
+import service.work.running  # noqa: F401
+from service.work.workshop import builtin_toolchain
+
+builtin_toolchain()
+gc.freeze()

@@ -1,0 +1,152 @@
+"""What a function is given when it runs in a compile worker or on a device."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
+
+from schemas.library import Blob
+from schemas.limits import Limits
+from schemas.targets import Target
+from service.lru import Lru
+from service.settings import MachineSettings
+from service.spec import CatalogManifest
+from service.store.files import BlobFiles, unknown_blob
+
+if TYPE_CHECKING:
+    from engines.compiler import Toolchain
+    from engines.simulator.loaded import LoadedModel
+
+    from engines.model.program import Program
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """The API server's view of the compiler. It travels with every order."""
+
+    limits: Limits
+    targets: Mapping[str, Target]
+    catalog: CatalogManifest
+
+
+@dataclass(frozen=True, slots=True)
+class ModelParcel:
+    """A stored model on its way to a process."""
+
+    id: str
+    program: bytes | None
+    """None where the device is known to hold the model loaded."""
+    blobs: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """`work(workshop)`, to be called in another process."""
+
+    work: Callable[["Workshop"], Any]
+    blobs: frozenset[str]
+    """All that the work may read."""
+    environment: Environment
+
+
+@dataclass(slots=True)
+class Reply:
+    value: Any = None
+    error: Exception | None = None
+    stages_s: dict[str, float] = field(default_factory=dict)
+    loaded: list[str] = field(default_factory=list)
+    """The models that the process now holds."""
+
+
+class NotLoaded(Exception):
+    """The order left the program out, and the device needs it after all."""
+
+
+@cache
+def builtin_toolchain() -> "Toolchain":
+    from engines.compiler import Toolchain
+
+    return Toolchain.builtin()
+
+
+class Residence:
+    """What a process keeps from one order to the next."""
+
+    def __init__(self, settings: MachineSettings) -> None:
+        self.files = BlobFiles(settings)
+        self.models: Lru[str, tuple[LoadedModel, list[str | None]]] = Lru(settings.device_cache)
+        self.hashed: Lru[str, str | None] = Lru(10_000)
+        """The stamps of the blobs that this process has hashed itself."""
+
+
+class Workshop:
+    def __init__(self, residence: Residence, order: Order, tell: Callable[[str], None]) -> None:
+        self.residence = residence
+        self.environment = order.environment
+        self._readable = order.blobs
+        self._tell = tell
+        self._stages: list[tuple[str, float]] = []
+
+    @cached_property
+    def toolchain(self) -> "Toolchain":
+        environment = self.environment
+        return replace(builtin_toolchain(), limits=environment.limits, targets=environment.targets)
+
+    def blobs(self, digest: str) -> memoryview:
+        """Map a blob that the client may read."""
+        if digest not in self._readable:
+            raise unknown_blob(digest)
+        return self.residence.files.map(digest)
+
+    def weights(self, digest: str) -> memoryview:
+        """As `blobs`, for work that reads all the bytes anyway and so can afford to hash them."""
+        if digest not in self._readable:
+            raise unknown_blob(digest)
+        files, hashed = self.residence.files, self.residence.hashed
+        content = files.map(digest, rehash=hashed.get(digest) != files.stamp(digest))
+        hashed.put(digest, files.stamp(digest), 1)
+        return content
+
+    def save(self, chunks: Iterable[bytes | memoryview]) -> Blob:
+        """Store a result that is too large to return."""
+        return self.residence.files.save(chunks)
+
+    def stage(self, name: str) -> None:
+        """Tell whoever watches that a stage begins."""
+        self._stages.append((name, time.perf_counter()))
+        self._tell(name)
+
+    def stages_s(self) -> dict[str, float]:
+        seconds: dict[str, float] = {}
+        ends = [start for _, start in self._stages[1:]] + [time.perf_counter()]
+        for (name, start), end in zip(self._stages, ends, strict=False):
+            seconds[name] = seconds.get(name, 0) + end - start
+        return seconds
+
+    def program(self, model: ModelParcel) -> "Program":
+        from engines.model.program import decode_program
+
+        if model.program is None:
+            raise NotLoaded
+        return decode_program(model.program)
+
+    def load(self, model: ModelParcel) -> "LoadedModel":
+        """The model, ready to run. It stays loaded while there is room and its files are intact."""
+        from engines.simulator.loaded import LoadedModel
+
+        files, models = self.residence.files, self.residence.models
+        loaded, stamps = models.get(model.id) or (None, None)
+        if loaded is None or stamps != list(map(files.stamp, model.blobs)):
+            models.discard(model.id)
+            program = self.program(model)
+            weights = {digest: self.weights(digest) for digest in model.blobs}
+            loaded = LoadedModel(program, weights.__getitem__, self.toolchain.catalog)
+            stamps = list(map(files.stamp, model.blobs))
+            models.put(model.id, (loaded, stamps), loaded.nbytes)
+        return loaded
+
+    def keep(self, model: ModelParcel, loaded: "LoadedModel") -> None:
+        """Count a loaded model at its present size."""
+        if entry := self.residence.models.get(model.id):
+            self.residence.models.put(model.id, entry, loaded.nbytes)

@@ -1,0 +1,102 @@
+"""What only a farm of several machines can get wrong."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import psutil
+import pytest
+
+from npuforge import Refused
+from tests.farms import S3, frozen
+from tests.samples import adder, check_adder, check_linear, linear
+from tests.servers import ROOT, Daemon, npuforge, wait_for
+
+pytestmark = pytest.mark.parametrize("any_farm", ["several_machines"], indirect=True)
+
+
+def variables_of(daemon):
+    return {k: v for k, v in daemon.environment.items() if k.startswith(("NPUFORGE_", "AWS_"))}
+
+
+def test_a_worker_joins_and_leaves_without_losing_its_job(farm, tmp_path):
+    variables = variables_of(farm.members[0])
+    with (
+        farm.frozen_workers() as old,
+        Daemon(tmp_path, "worker", "--workers", 1, "--devices", 0, **variables) as worker,
+    ):
+        [pid] = wait_for(lambda: {row["pid"] for row in farm.admin.workers()} - set(old))
+        with frozen([pid]):
+            jobs = [farm.admin.submit(adder()) for _ in range(3)]
+            wait_for(lambda: len(farm.busy_workers()) == 3)
+            wait_for(lambda: farm.service.metric('npuforge_jobs{state="running"}') == 3)
+            worker.process.terminate()
+            wait_for(lambda: len(farm.admin.workers()) == 2)
+        assert worker.wait() == 0
+        wait_for(lambda: "succeeded" in [job.status()["state"] for job in jobs])
+    assert [(job.result(), job.status()["attempts"])[1] for job in jobs] == [1, 1, 1]
+
+
+def test_the_standby_takes_over_from_a_machine_that_is_killed(farm):
+    graph = adder(logic_device_id=farm.primary, redundant_logic_device_id=farm.standby)
+    model = farm.admin.compile(graph)
+    with ThreadPoolExecutor(1) as thread, frozen([farm.device(farm.primary)["pid"]]):
+        run = thread.submit(check_adder, model, graph)
+        wait_for(lambda: farm.device(farm.primary)["queue"])
+        farm.members[0].kill()
+        assert run.result().devices == [farm.standby]
+    assert farm.device(farm.primary)["state"] == "dead"
+    farm.members[0].start()
+
+
+def test_a_worker_of_another_version_is_refused(farm, tmp_path):
+    for package in "npuforge", "service", "engines", "schemas":
+        shutil.copytree(ROOT / package, tmp_path / package)
+    (tmp_path / "engines" / "newer.py").write_text("")
+    variables = variables_of(farm.members[0]) | {"PYTHONPATH": str(tmp_path)}
+    worker = npuforge("worker", "--workers", 1, cwd=tmp_path, **variables)
+    assert worker.returncode == 1
+    assert "another version" in worker.stderr
+
+
+def test_a_second_api_server_refuses_to_start(farm, tmp_path):
+    flags = "--port", 0, "--database", farm.database
+    second = npuforge("serve", *flags, cwd=tmp_path, **variables_of(farm.service))
+    assert second.returncode == 1
+    assert "Another npuforge server is using this database" in second.stderr
+
+
+def test_the_service_outlives_the_loss_of_its_database_connections(farm):
+    import psycopg
+
+    with psycopg.connect(farm.database, autocommit=True) as connection:
+        connection.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
+    check_adder(farm.admin.compile(graph := adder()), graph)
+
+
+def test_a_damaged_object_is_never_served(farm):
+    proto, weights = linear(256)
+    content = proto.SerializeToString()
+    digest = farm.admin.upload(content)
+    prefix = farm.service.environment["NPUFORGE_STORE"].removeprefix("s3://")
+    damaged = content[:9999] + b"?" + content[10_000:]
+    httpx.put(f"{S3}/{prefix}/{digest}", content=damaged, trust_env=False).raise_for_status()
+    with pytest.raises(Refused, match="damaged"):
+        farm.admin.connection.json("POST", "/compile", {"onnx": digest})
+    check_linear(farm.admin.compile(proto, dims={"batch": 1}), weights)
+
+
+def test_a_model_file_travels_between_machines(farm, tmp_path):
+    proto, weights = linear(256)
+    farm.admin.compile(proto, dims={"batch": 1}).save(tmp_path / "linear.npuf")
+    check_linear(farm.admin.upload_model(tmp_path / "linear.npuf"), weights)
+
+
+def test_nothing_listens_off_loopback_and_tls_is_not_optional(farm):
+    for daemon in farm.service, farm.scheduler, *farm.members:
+        sockets = psutil.Process(daemon.process.pid).net_connections()
+        assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
+    assert farm.scheduler.url.startswith("tls://")
