@@ -1,21 +1,16 @@
-"""Groups nodes into kernels: a cube op with its epilogue, or a chain of elementwise ops."""
+"""Groups nodes into kernels: a cube op with its prologue and epilogue, or a vector chain."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from engines.backends.engine import Engine
 from engines.ir.graph import Graph, Node, Value
 from engines.passes.context import Unfused
+from engines.planning.joining import FUSIONS, Draft, Feed, Joining, Role, role_of
 from engines.planning.placement import Placement
 from schemas.targets import Target
 
-FUSIONS = {
-    "fuse_cube_epilogue": "Runs the bias, activation and residual after a cube op in its kernel.",
-    "fuse_elementwise": "Runs a chain of elementwise ops as one vector kernel.",
-}
-MAX_NODES = 32
-"""Each op holds a tile in the unified buffer, so a chain cannot grow without end."""
+__all__ = ["FUSIONS", "Kernel", "KernelGraph", "fuse", "overwritable_inputs"]
 
 
 @dataclass(slots=True, eq=False)
@@ -52,67 +47,119 @@ def fuse(
     target: Target,
     unfused: list[Unfused],
 ) -> KernelGraph:
-    """A kernel launches in its last node's place.
-
-    So it takes new nodes only until something outside reads from it, which rules out cycles.
-    """
-    ordered: dict[Kernel, None] = {}
-    kernel_of: dict[Node | None, Kernel] = {}
-    open_kernels: set[Kernel] = set()
+    """One sweep. For a node that joins none of the kernels before it, `unfused` gets the reason."""
+    views = [node for node in graph.nodes if placements[node].engine.builder is None]
     viewed: dict[Value, Value] = {}
-    growing = {"aicore": "fuse_cube_epilogue" in fusions, "vector": "fuse_elementwise" in fusions}
-    for node in graph.nodes:
-        engine = placements[node].engine
-        feeding = [k for v in node.inputs if v and (k := kernel_of.get(v.producer)) in open_kernels]
-        open_kernels.difference_update(feeding)
-        if engine.builder is None:
-            source = node.operands[0]
-            viewed[node.outputs[0]] = viewed.get(source, source)
+    reads: dict[Value, int] = {}  # Of a value that has views: the reads of it and of them.
+
+    for view in views:
+        stored = viewed[view.outputs[0]] = viewed.get(view.operands[0], view.operands[0])
+        reads[stored] = reads.get(stored, stored.uses) + view.outputs[0].uses - 1
+
+    rules = Joining(target, fusions, viewed)
+    drafts: dict[Draft, None] = {}
+    draft_of: dict[Node | None, Draft] = {}
+    for position, node in enumerate(graph.nodes):
+        feeding: dict[Draft, list[Value]] = {}
+        for value in node.inputs:
+            if value and (source := draft_of.get(viewed.get(value, value).producer)):
+                feeding.setdefault(source, []).append(value)
+        if node.outputs[0] in viewed:
+            for source in feeding:
+                source.growing &= source.nodes[0].hints == node.hints
             continue
-        planned = all(value.type.planned for value in node.operands + node.outputs)
-        chains = planned and engine.name == "vector" and node.op.elementwise
-        joined = _joinable(node, feeding) if chains and feeding else []
-        kernel = joined[0] if joined else Kernel(engine, [])
-        for other in joined[1:]:
-            kernel.nodes += other.nodes
-            kernel_of.update(dict.fromkeys(other.nodes, kernel))
-        for other in joined:
-            del ordered[other]
-        kernel.nodes.append(node)
-        kernel_of[node] = kernel
-        ordered[kernel] = None
-        if (chains or (planned and engine.name == "aicore")) and growing[kernel.engine.name]:
-            open_kernels.add(kernel)
-    for kernel in ordered:
-        _find_ports(kernel)
-    return KernelGraph(graph, list(ordered), viewed)
+        engine = placements[node].engine
+        role = role_of(node, engine)
+        joined = _joined(node, role, feeding, rules, unfused)
+        draft = joined[0].draft if joined else Draft(engine, role)
+        rules.record(node, role, draft, joined)
+        for other, values in joined:
+            del drafts[other]
+            draft.reads_left -= len(values)
+            if other is not draft:
+                draft.nodes += other.nodes
+                draft.reads_left += other.reads_left
+                draft.moves |= other.moves
+                draft.is_prologue &= other.is_prologue
+                draft_of.update(dict.fromkeys(other.nodes, draft))
+        draft.nodes.append(node)
+        draft.position = position
+        for value in node.outputs:
+            draft.reads_left += reads.get(value, value.uses)
+        if role is Role.CUBE:
+            draft.engine = engine
+        drafts[draft], draft_of[node] = None, draft
+    return KernelGraph(graph, [_finished(draft, viewed, reads) for draft in drafts], viewed)
 
 
-def _joinable(node: Node, feeding: list[Kernel]) -> list[Kernel]:
-    """The last cube kernel that the node can follow, or else all the vector kernels."""
-    shape, room = node.outputs[0].shape, MAX_NODES - 1
-    fitting = [
-        kernel
-        for kernel in dict.fromkeys(feeding)
-        if kernel.nodes[0].hints == node.hints
-        and len(kernel.nodes) <= room
-        and [value.shape for value in kernel.nodes[0].outputs] == [shape]
-    ]
-    if cubes := [kernel for kernel in fitting if kernel.engine.name == "aicore"]:
-        return cubes[-1:]
-    return [kernel for kernel in fitting if (room := room - len(kernel.nodes)) >= 0]
+def _joined(
+    node: Node,
+    role: Role,
+    feeding: Mapping[Draft, list[Value]],
+    rules: Joining,
+    unfused: list[Unfused],
+) -> list[Feed]:
+    """The kernels that merge at this node. The first is the one whose tiles they follow."""
+    feeds = [Feed(*each) for each in feeding.items()]
+    if len(feeds) > 1:
+        feeds.sort(key=_precedence, reverse=True)
+    joined: list[Feed] = []
+    refusals = []
+    for feed in feeds:
+        if refusal := rules.refusal(node, role, feed, joined):
+            feed.draft.growing = False
+            refusals.append(refusal)
+        else:
+            joined.append(feed)
+    if refusals and not joined:
+        unfused.append(Unfused(node.origins, *refusals[0]))
+    return joined
 
 
-def _find_ports(kernel: Kernel) -> None:
-    if len(kernel.nodes) == 1:
-        (node,) = kernel.nodes
-        kernel.inputs = list(dict.fromkeys(node.operands))
-        kernel.outputs = [value for value in node.outputs if value.uses] or node.outputs[:1]
-        return
-    reads = Counter(value for node in kernel.nodes for value in node.operands)
-    results = [value for node in kernel.nodes for value in node.outputs]
-    kernel.inputs = [value for value in reads if value not in results]
-    kernel.outputs = [v for v in results if v.uses > reads[v] or not v.uses]
+def _precedence(feed: Feed) -> tuple[bool, bool, Role, int]:
+    return feed.draft.growing, not feed.inlined, feed.draft.role, feed.draft.position
+
+
+def _finished(draft: Draft, viewed: Mapping[Value, Value], reads: Mapping[Value, int]) -> Kernel:
+    if len(draft.nodes) == 1:
+        (node,) = draft.nodes
+        outputs = [value for value in node.outputs if value.uses] or node.outputs[:1]
+        return Kernel(draft.engine, draft.nodes, list(dict.fromkeys(node.operands)), outputs)
+    steps: list[Node] = []
+    inputs: dict[Value, None] = {}
+    inside: set[Value] = set()
+    reads_left: dict[Value, int] = {}
+    for node in draft.nodes:
+        for value in node.operands:
+            stored = viewed.get(value, value)
+            if stored not in inside:
+                inputs[value] = None
+                continue
+            reads_left[stored] -= 1
+            for view in _views_to(value, inside, node):
+                steps.append(view)
+                inputs.update(dict.fromkeys(view.operands[1:]))
+        steps.append(node)
+        inside.update(node.outputs)
+        for value in node.outputs:
+            reads_left[value] = reads.get(value, value.uses)
+        if not any(reads_left[value] for value in node.outputs):
+            reads_left[node.outputs[0]] = 1  # Dead code that was kept still stores its result.
+    outputs = [value for value, left in reads_left.items() if left]
+    return Kernel(draft.engine, steps, list(inputs), outputs)
+
+
+def _views_to(value: Value, inside: set[Value], reader: Node) -> Sequence[Node]:
+    """Steps that reshape a register. They are copies, since the view itself takes no task."""
+    steps = []
+    while value not in inside:
+        view = value.producer
+        assert view
+        steps.append(Node(reader.name, view.op, view.inputs, (), view.hints))
+        steps[-1].outputs = view.outputs
+        inside.add(value)
+        value = view.operands[0]
+    return steps[::-1]
 
 
 def overwritable_inputs(kernel: Kernel, part: KernelGraph) -> list[Value]:
@@ -120,9 +167,12 @@ def overwritable_inputs(kernel: Kernel, part: KernelGraph) -> list[Value]:
     if len(kernel.outputs) != 1 or not kernel.nodes[-1].op.elementwise:
         return []
     result = kernel.outputs[0].type
-    if not result.planned:
+    if not result.planned or kernel.outputs != kernel.nodes[-1].outputs:
         return []
-    head = kernel.nodes[0]
+    scattered: set[Value | None] = set()
+    for node in reversed(kernel.nodes):
+        if not node.op.elementwise or node.outputs[0] in scattered:
+            scattered.update(node.inputs)
     stored = [part.storage(value) for value in kernel.inputs]
     return [
         value
@@ -132,5 +182,5 @@ def overwritable_inputs(kernel: Kernel, part: KernelGraph) -> list[Value]:
         and value.type.planned
         and value.type.nbytes == result.nbytes
         and stored.count(storage) == 1
-        and (head.op.elementwise or value not in head.inputs)
+        and value not in scattered
     ]
