@@ -18,9 +18,9 @@ from engines.passes.matching import (
     either_order,
     made_by,
     number,
-    off_the_cube,
     replaceable,
     scaled_once,
+    would_fall_back,
 )
 from engines.passes.no_ops import reshape
 from engines.passes.rewriting import Builder, rewriting_pass, rule
@@ -181,7 +181,7 @@ def attention(op: MatMul, node: Node, build: Builder) -> Value | None:
     if not softmax or not scores:
         return None
     query, keys = scores.product.operands
-    objection = _objection(node, softmax, scores) or off_the_cube(node, build.context)
+    objection = _objection(node, softmax, scores) or would_fall_back(node, build.context)
     if not replaceable(build, [query, keys, value, *scores.masks], objection):
         return None
 

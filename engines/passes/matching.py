@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import isfinite
 
 from engines.ir.graph import Hints, Node, Value
 from engines.ir.op import Op
@@ -30,9 +31,10 @@ def either_order(node: Node) -> Iterator[tuple[Value, Value]]:
 
 
 def number(value: Value) -> float | None:
-    """The value of a constant with one element."""
+    """The value of a constant with one element, if that is finite."""
     if value.constant and value.type.size == 1 and value.known:
-        return float(value.array().item())
+        found = float(value.array().item())
+        return found if isfinite(found) else None
     return None
 
 
@@ -67,14 +69,15 @@ def differing_hint(first: Hints, second: Hints) -> str:
     return next(str(name) for name, a, b in zip(_HINT_NAMES, first, second, strict=True) if a != b)
 
 
-def off_the_cube(node: Node, context: Context) -> str | None:
-    """Why work that joins this cube op would fall back, or run on an engine that is excluded."""
-    for engine in ("aicore", "vector"):
+def would_fall_back(node: Node, context: Context) -> str | None:
+    """Why work that joins this node would fall back, or need an engine that is excluded."""
+    target, cube = context.target, node.op.unit == "cube"
+    for engine in ("aicore", "vector") if cube else ("vector",):
         if engine in context.options.exclude_engines:
             return f"{engine} is excluded"
     dtype = lowered_type(node.operands[0].dtype, node.hints, context.options)
-    if dtype not in context.target.cube_macs:
-        return f"the cube of {context.target.name} does not take {dtype}"
+    if dtype not in (target.cube_macs if cube else target.vector_types):
+        return f"the {node.op.unit} unit of {target.name} does not take {dtype}"
     return None
 
 
@@ -83,7 +86,8 @@ def replaceable(build: Builder, leaves: Sequence[Value], objection: str | None =
     nodes, reads = [build.root], Counter[Value]()
     for node in nodes:
         for value in node.operands:
-            if value.producer and not value.constant and value not in leaves:
+            # Integers are shapes and axes, which are no part of a pattern.
+            if value.producer and not (value.constant or value in leaves or "int" in value.dtype):
                 if not reads[value] and value.producer not in nodes:
                     nodes.append(value.producer)
                 reads[value] += 1

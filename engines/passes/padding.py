@@ -7,7 +7,7 @@ from engines.ops.convolution import Conv
 from engines.ops.movement import Pad
 from engines.ops.pooling import AveragePool
 from engines.ops.rules import all_inputs
-from engines.passes.matching import made_by, number, off_the_cube, replaceable
+from engines.passes.matching import made_by, number, replaceable, would_fall_back
 from engines.passes.rewriting import Builder, rewriting_pass, rule
 
 
@@ -26,7 +26,7 @@ def padded_window(op: Conv | AveragePool, node: Node, build: Builder) -> Value |
     added = [side.get(axis, 0) for side in (before, after) for axis in range(2, data.rank)]
     own = op.pads or (0,) * len(added)
 
-    objection = off_the_cube(node, build.context) if isinstance(op, Conv) else None
+    objection = would_fall_back(node, build.context)
     if pad.op.mode != "constant" or (fill and number(fill) != 0):
         objection = f"'{pad.name}' pads with something other than zeros"
     elif min(added) < 0 or sum(map(abs, widths.ints())) != sum(added):

@@ -49,7 +49,7 @@ def choose_precision(graph: Graph, context: Context) -> None:
 
 
 def lowered_type(dtype: str, hints: Hints, options: Options) -> str:
-    """The type in which a cube op will run."""
+    """The type in which a node will run, unless it is sensitive or follows its inputs."""
     wanted = hints.precision or _HALVES[options.precision]
     return wanted if wanted in FLOATS and dtype in FLOATS else dtype
 

@@ -7,7 +7,7 @@ from engines.ops.integer_products import MatMulInteger
 from engines.ops.matmul import Gemm, MatMul
 from engines.ops.movement import Concat, Split
 from engines.passes.context import Context, Pass, prune, redirect
-from engines.passes.matching import off_the_cube
+from engines.passes.matching import would_fall_back
 from engines.passes.rewriting import Builder
 
 _NAME = "merge_projections"
@@ -83,7 +83,7 @@ def _merge_projections(graph: Graph, context: Context) -> None:
         group.append(node)
     merged: dict[Node, Sequence[Node]] = {}
     for group in groups:
-        if len(group) > 1 and (objection := off_the_cube(group[0], context)):
+        if len(group) > 1 and (objection := would_fall_back(group[0], context)):
             Builder(group[0], context, _NAME).near_miss(group, objection)
         elif len(group) > 1:
             merged |= dict.fromkeys(group, ())

@@ -4,7 +4,7 @@ from engines.ir.graph import Node, Value
 from engines.ops.elementwise import Add, Mul, Neg
 from engines.ops.movement import Concat, Slice, Split
 from engines.ops.recognised import WideRotaryEmbedding
-from engines.passes.matching import either_order, made_by, replaceable, scaled_once
+from engines.passes.matching import either_order, made_by, replaceable, scaled_once, would_fall_back
 from engines.passes.rewriting import Builder, rewriting_pass, rule
 
 
@@ -54,7 +54,7 @@ def _turned(build: Builder, data: Value, turned: Value, cos: Value, sin: Value) 
         return None
     features, half = range(data.shape[-1]), data.shape[-1] // 2
     pairs = (features[::2], features[1::2]) if interleaved else (features[:half], features[half:])
-    objection = None
+    objection = would_fall_back(build.root, build.context)
     if (first, second) != pairs or len(first) != len(second):
         objection = "the parts that it swaps are not the two sides of each pair of features"
     elif not data.type == turned.type == build.root.outputs[0].type:
