@@ -39,11 +39,12 @@ class TensorError(Schema):
 
 
 class Overflow(Schema):
-    """A tensor with infinities or NaNs."""
+    """A tensor with infinities or NaNs, or that a cast clipped to its type's range."""
 
     tensor: str
-    node: str
-    kernel: str
+    node: str | None
+    """The node that writes it, or that it was cast for."""
+    kernel: str | None
     dtype: str
     elements: int
     reference_magnitude: float

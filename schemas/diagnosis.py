@@ -3,8 +3,26 @@
 from typing import Any
 
 from schemas.base import Digest, Schema
-from schemas.problems import Fault
+from schemas.problems import Fault, Refusal
 from schemas.report import Assignment
+
+
+class NoSource(Refusal):
+    title = "The model's source is not known"
+    status = 409
+
+    @classmethod
+    def for_a_file(cls) -> Refusal:
+        return cls.of(
+            "no_source",
+            "The model came as a built file, which does not hold the graph that it was built from. "
+            "Compile that graph and use its model; to verify this one, name that as its source.",
+        )
+
+
+class UnknownNode(Refusal):
+    title = "There is no such node"
+    status = 404
 
 
 class DeclaredInput(Schema):

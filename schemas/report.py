@@ -6,6 +6,9 @@ from typing_extensions import TypedDict
 
 from schemas.base import Digest, Schema
 
+FALLBACK_ENGINES = ("aicpu", "host_cpu")
+"""A node on one of these has left the cube and vector units."""
+
 
 # Rows are plain dicts, because there is one for each node.
 class Rejection(TypedDict):
