@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from blake3 import blake3
 
+from engines.catalog.reporting import note_custom_ops
 from engines.front_end import FrontEnd, distinct
 from engines.importers.importer import read_source
 from engines.ir.constants import Blobs
@@ -89,6 +90,7 @@ def compile_model(
         planner = Planner(target, chosen, tables, names, placements, fusions)
         gears.append(build_gear(graph, binding, planner, toolchain.process_engines, limits))
         rows.append(assignments(model.graph.nodes, graph, planner, context, versions))
+        note_custom_ops(rows[-1], front.importer.custom_ops)
 
     on_stage("verify")
     program = Program(

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from npuforge.connection import Connection
 from npuforge.errors import Refused, Unreachable
 from npuforge.model import Model
+from npuforge.ops import Ops
 from npuforge.sources import Source, with_request
 from npuforge.uploads import OnUpload, Uploads
 
@@ -90,6 +91,7 @@ class Client:
             retry_s,
             timeout,
         )
+        self.ops = Ops(self.connection)
         self._uploads = Uploads(self.connection, on_upload)
         self._on_stage = on_stage
 

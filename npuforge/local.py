@@ -3,17 +3,20 @@
 import json
 import mmap
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from engines.catalog.isolation import Isolation
+from engines.catalog.store import OpStore
 from engines.compiler import Toolchain, compile_model
-from engines.simulator.loaded import LoadedModel
-from engines.simulator.model_file import read_model_file, write_model_file
-
+from engines.model.kernel_text import kernel_graph_text
 from engines.model.program import decode_program
 from engines.model.views import summarize
+from engines.simulator.loaded import LoadedModel
+from engines.simulator.model_file import read_model_file, write_model_file
 from npuforge import sources
 from npuforge.errors import Refused
 from npuforge.model import BuiltModel, Run
@@ -34,8 +37,13 @@ def refusing_as_a_service_would() -> Iterator[None]:
 class LocalCompiler:
     """Has `compile` and `upload_model` as `Client` has. Its blobs are the user's own files."""
 
-    def __init__(self, on_stage: Callable[[str], None] | None = None) -> None:
-        self.toolchain = Toolchain.builtin()
+    def __init__(
+        self, on_stage: Callable[[str], None] | None = None, plugins: Path | None = None
+    ) -> None:
+        store = OpStore(plugins, Isolation(start_method="fork"))
+        for error in store.initialize().errors:
+            print(f"The plug-in {error.file!r} was not loaded: {error.message!r}", file=sys.stderr)
+        self.toolchain = Toolchain.builtin().with_custom(store.snapshot.entries)
         self._on_stage = on_stage or (lambda stage: None)
         self._blobs: dict[str, memoryview] = {}
 
@@ -92,6 +100,10 @@ class LocalModel(BuiltModel):
         super().__init__(report)
         self._compiler = compiler
         self._program = program
+
+    @refusing_as_a_service_would()
+    def kernels(self, gear: int | None = None) -> str:
+        return kernel_graph_text(decode_program(self._program), gear)
 
     @refusing_as_a_service_would()
     def _simulate(self, inputs: Arrays) -> Run:

@@ -65,6 +65,10 @@ class BuiltModel(ABC):
         write_file(path, self._file())
 
     @abstractmethod
+    def kernels(self, gear: int | None = None) -> str:
+        """The kernel graph as text."""
+
+    @abstractmethod
     def _simulate(self, inputs: "Arrays") -> Run: ...
 
     @abstractmethod
@@ -89,6 +93,9 @@ class Model(BuiltModel):
     def plan(self, gear: int | None = None) -> Any:
         """The buffers and tasks that the simulator executes."""
         return self.connection.json("GET", f"{self.path}/plan", params={"gear": gear})
+
+    def kernels(self, gear: int | None = None) -> str:
+        return self.connection.request("GET", f"{self.path}/kernels", params={"gear": gear}).text
 
     def delete(self) -> None:
         self.connection.request("DELETE", self.path, repeatable=False)

@@ -38,6 +38,10 @@ class Assignment(TypedDict):
     removed_by: NotRequired[str]
     rejected: list[Rejection]
     op_version: NotRequired[str]
+    uses: NotRequired[dict[str, str]]
+    """The versions of the custom ops inside its body or subgraphs."""
+    replaces_builtin: NotRequired[list[str]]
+    """The built-in ops for which it uses a custom one."""
 
 
 class Port(Schema):

@@ -25,6 +25,7 @@ from service.farm.workers import Workers
 from service.logs import logger
 from service.metrics import Metrics
 from service.model_files import ModelFiles
+from service.ops import Ops
 from service.settings import Settings, is_loopback
 from service.store.blobs import Blobs
 from service.store.database import Database
@@ -47,12 +48,13 @@ class Service:
         self.metrics = metrics = Metrics()
         self.catalog = catalog = Catalog(settings)
         self.blobs = blobs = Blobs(database, BlobFiles(settings), settings)
+        self.ops = Ops(database, blobs, catalog, settings)
         self.models = models = Models(database, settings)
         self.workers = workers = Workers(executor, blobs, catalog, settings, metrics)
         self.jobs = Jobs(database, blobs, workers, catalog, settings, metrics)
         self.progress = Progress(database, self.jobs)
         self.compiles = Compiles(blobs, models, workers, self.jobs, catalog, metrics)
-        self.model_files = ModelFiles(blobs, models, workers)
+        self.model_files = ModelFiles(blobs, models, workers, self.ops)
         self.devices = DevicePool(executor, database, settings)
         self.runs = Runs(executor, self.devices, blobs, catalog, settings, metrics)
         self._stop_by: float | None = None
@@ -65,6 +67,8 @@ class Service:
                 self.blobs.files.remove_drafts(older_than_s=0)
             stack.push_async_callback(self.executor.close)
             await self.executor.start(self._refresh)
+            stack.push_async_callback(self.ops.close)
+            await self.ops.start()
             await self.devices.restore()
             stack.push_async_callback(self.runs.close)
             stack.push_async_callback(self._drain)

@@ -12,6 +12,7 @@ from schemas.report import ModelSummary
 from service.errors import DamagedBlob
 from service.farm.workers import Workers
 from service.lru import Lru
+from service.ops import Ops
 from service.store.blobs import EXPORTS, Blobs
 from service.store.models import Models, StoredModel
 from service.store.tokens import Caller
@@ -20,7 +21,8 @@ from service.work.workshop import Workshop
 
 
 class ModelFiles:
-    def __init__(self, blobs: Blobs, models: Models, workers: Workers) -> None:
+    def __init__(self, blobs: Blobs, models: Models, workers: Workers, ops: Ops) -> None:
+        self._ops = ops
         self._blobs = blobs
         self._models = models
         self._workers = workers
@@ -29,7 +31,9 @@ class ModelFiles:
     async def upload(self, chunks: AsyncIterable[bytes], caller: Caller, size: int) -> ModelRecord:
         digest = (await self._blobs.receive(chunks, caller, size)).digest
         with self._blobs.holding([digest]):
-            model = await self._workers.call(partial(import_model, digest=digest), caller, [digest])
+            work = partial(import_model, digest=digest)
+            model, python_ops = await self._workers.call(work, caller, [digest])
+            await self._ops.require_known(python_ops)
             await self._models.add(model, caller)
         return ModelRecord(model_id=model.id, model=ModelSummary.model_validate_json(model.summary))
 

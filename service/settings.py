@@ -83,6 +83,10 @@ class Settings(Limits, MachineSettings, DatabaseSettings, ListenSettings):
     """A further name by which clients or a proxy reach the service. May be repeated."""
     targets: DirectoryPath | None = None
     """A folder of TOML files that describe further chips."""
+    plugins: Path | None = None
+    """A folder of Python files that define custom ops and engines."""
+    plugin_timeout: PositiveFloat = 10
+    """Seconds that the import of a plug-in may take."""
     compile_timeout: PositiveFloat = 600
     """Seconds that a compile may take."""
     run_timeout: PositiveFloat = 600

@@ -14,10 +14,9 @@ from schemas.graph import Source
 class CatalogManifest(Schema):
     """The custom ops in service at one moment. A job keeps that of its submission."""
 
-    versions: dict[str, str] = {}
-    """What each "op:<name>", and "engines", resolves to. A name that is absent is built in."""
-    definitions: dict[str, Any] = {}
-    """JSON from which a worker builds the catalog. It names plug-in files by blob digest."""
+    generation: int = 0
+    index: Digest | None = None
+    """A blob that gives the package of each custom op and engine. Packages are blobs too."""
 
 
 class CompileSpec(Schema):

@@ -7,6 +7,8 @@ from threading import Lock
 from types import MappingProxyType
 from typing import Any
 
+import msgspec
+
 from engines.backends.engine import Engine, KernelBuilder
 from engines.ir.graph import Node, Value
 from engines.ir.types import ShapeError, Undecidable
@@ -88,8 +90,9 @@ def guarded(engine: Engine) -> Engine:
 
     def cost(nodes: list[Node], moved: list[Value], target: Target) -> Cost:
         given = builder.cost(nodes, moved, target)
-        parts = given.launch_us, given.compute_us, given.memory_us
-        return Cost(*(amount(part, "its cost") for part in parts))
+        parts = [name for name in Cost.__struct_fields__ if name.endswith("_us")]
+        checked = {part: amount(getattr(given, part), "its cost") for part in parts}
+        return msgspec.structs.replace(given, **checked)
 
     def workspace(nodes: list[Node], target: Target) -> int:
         return int(amount(builder.workspace(nodes, target), "its workspace"))

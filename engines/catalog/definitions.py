@@ -39,8 +39,9 @@ class Package(Schema):
     sources: dict[str, str] = {}
     """By path: the plug-in, and the sibling modules that it imports."""
 
-    def entries(self) -> dict[str, "Entry"]:
-        content = json.dumps(self.model_dump()).encode()
+    def entries(self, stored: bytes | None = None) -> dict[str, "Entry"]:
+        """`stored` is what this was read from: its versions hold, whatever fields come later."""
+        content = stored or json.dumps(self.model_dump(exclude_defaults=True)).encode()
         digest = blake3(content).hexdigest()
         return {
             name: Entry(name, definition, self.file, digest, content)

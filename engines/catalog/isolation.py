@@ -4,7 +4,7 @@ import faulthandler
 import os
 import signal
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
@@ -24,7 +24,13 @@ class Death(NamedTuple):
 
 
 class Isolation:
-    def __init__(self, time_limit_s: float = 10, start_method: str = "forkserver") -> None:
+    def __init__(
+        self,
+        time_limit_s: float = 10,
+        start_method: str = "forkserver",
+        before_start: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._before_start = before_start
         self._time_limit_s = time_limit_s
         self._context: Any = get_context(start_method)
 
@@ -39,6 +45,7 @@ class Isolation:
         return results
 
     def _run(self, work: str, items: Sequence[Any], limit_s: float) -> Iterator[Any]:
+        self._before_start()
         ours, theirs = self._context.Pipe(duplex=False)
         with ours, tempfile.NamedTemporaryFile("r", errors="replace") as stack:
             child = self._context.Process(

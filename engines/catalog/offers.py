@@ -30,6 +30,11 @@ def error_at(plugin: Plugin, frames: list[tuple[str, int]], cause: str) -> Plugi
     return PluginError(file=plugin.file, line=own[-1] if own else None, message=message)
 
 
+def death_error(plugin: Plugin, death: Death) -> PluginError:
+    frames = [(path, int(line)) for path, line in _FRAME.findall(death.stack)]
+    return error_at(plugin, frames[::-1], death.cause)
+
+
 class Prober:
     def __init__(self, finder: PluginFinder, isolation: Isolation) -> None:
         self._finder = finder
@@ -47,8 +52,7 @@ class Prober:
             if isinstance(result, Package):
                 outcomes[plugin] = self._known[plugin] = result.entries()
             elif isinstance(result, Death):
-                frames = [(path, int(line)) for path, line in _FRAME.findall(result.stack)]
-                outcomes[plugin] = error_at(plugin, frames[::-1], result.cause)
+                outcomes[plugin] = death_error(plugin, result)
                 if result.hung:
                     self._known[plugin] = outcomes[plugin]
             else:

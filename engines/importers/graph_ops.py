@@ -8,7 +8,7 @@ from engines.catalog.packages import Packages, Reader
 from engines.importers.json_reader import JsonReader
 from engines.ir.graph import Value
 from engines.ir.prototype import Prototype, port_at
-from engines.ir.source import SourceFunction, SourceNode
+from engines.ir.source import SourceFunction, SourceGraph, SourceInput, SourceNode
 from engines.ir.types import ShapeError
 from schemas.graph import Subgraph
 from schemas.ops import GraphOp
@@ -44,6 +44,33 @@ def without_custom_pin(node: SourceNode) -> SourceNode:
     if node.hints.engine != "custom":
         return node
     return replace(node, hints=node.hints._replace(engine=None))
+
+
+def closed_over(
+    function: SourceFunction, attrs: Mapping[str, Any]
+) -> tuple[SourceFunction, Mapping[str, Any], list[str]]:
+    """A subgraph that is passed to an op reads its caller's tensors, never the body's.
+
+    Gives the function with those tensors as further inputs, its arguments, and the tensors' names.
+    """
+    outer: dict[str, str] = {}
+
+    def close(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(close, value))
+        if not isinstance(value, SourceGraph):
+            return value
+        reads = [
+            SourceNode(name, "Identity", [outer.setdefault(name, f"caller:{name}")], [name], {})
+            for name in value.free_names
+        ]
+        return replace(value, nodes=[*reads, *value.nodes])
+
+    arguments = {name: close(value) for name, value in attrs.items()}
+    if outer:
+        inputs = [*function.body.inputs, *map(SourceInput, outer.values())]
+        function = replace(function, body=replace(function.body, inputs=inputs))
+    return function, arguments, list(outer)
 
 
 def check_results(

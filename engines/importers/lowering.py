@@ -9,7 +9,7 @@ import numpy as np
 from engines.catalog.snapshot import OpDefinition
 from engines.importers import standard
 from engines.importers.attributes import CONVERTERS
-from engines.importers.graph_ops import check_results, without_custom_pin
+from engines.importers.graph_ops import check_results, closed_over, without_custom_pin
 from engines.importers.ordering import order_nodes
 from engines.importers.scopes import Broken, Scope
 from engines.importers.signatures import Signature, Signatures
@@ -105,8 +105,11 @@ class Lowering:
         if definition and definition.version:
             self.custom_ops.setdefault(origin, set()).add(definition)
             if definition.body:
+                function, arguments, outer = closed_over(definition.body, attrs)
+                given = inputs + [None] * (len(definition.body.body.inputs) - len(inputs))
+                given += self._operands(outer, scope, node)
                 call = without_custom_pin(node)
-                results = self._expand(definition.body, attrs, call, inputs, scope, origin)
+                results = self._expand(function, arguments, call, given, scope, origin)
                 check_results(definition.prototype, signature.attrs, inputs, results)
                 return results
         if op is None:

@@ -23,7 +23,7 @@ from schemas.ops import GraphOp
 from schemas.problems import Fault, Refusal, suggest
 from schemas.tensors import DTYPE_NAMES
 
-_SAMPLES: Mapping[str, Any] = {
+SAMPLE_ATTRIBUTES: Mapping[str, Any] = {
     "int": 1, "float": 1.0, "string": "", "bool": True, "type": "float32",
     "ints": (1,), "floats": (1.0,), "strings": ("",), "bools": (True,),
 }  # fmt: skip
@@ -110,7 +110,7 @@ def _input_types(prototype: Prototype) -> Iterator[list[str]]:
 
 
 def _try_call(prototype: Prototype, dtypes: Sequence[str], tools: Toolchain) -> list[Fault]:
-    attrs = {a.name: _SAMPLES.get(a.type) for a in prototype.attributes if a.required}
+    attrs = {a.name: SAMPLE_ATTRIBUTES.get(a.type) for a in prototype.attributes if a.required}
     attrs |= {slot.name: None for slot in prototype.subgraphs}
     inputs, outputs = ([p.name for p in ports] for ports in (prototype.inputs, prototype.outputs))
     call = SourceNode(prototype.name, prototype.name, inputs, [f"out:{o}" for o in outputs], attrs)

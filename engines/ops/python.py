@@ -1,7 +1,6 @@
 """Ops whose rules and kernel are a plug-in's Python functions, which are trusted with nothing."""
 
 import inspect
-import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -256,6 +255,6 @@ def _checked(result: Any, expected: TensorType, port: str) -> Array:
 
 def amount(value: Any, what: str) -> float:
     """A cost or a size that a plug-in gave."""
-    if not isinstance(value, int | float | np.integer | np.floating) or not 0 <= value < math.inf:
+    if not isinstance(value, int | float | np.integer | np.floating) or not 0 <= value < 2**62:
         raise ShapeError(f"{what} gave {value!r:.80}, which is no amount")
     return float(value)

@@ -13,6 +13,8 @@ COMMANDS = [
     ("serve", "serve", "Start the service."),
     ("compile", "compile", "Compile a model, and report where each node runs."),
     ("run", "run", "Run a model on the simulator."),
+    ("kernels", "kernels", "Print a model's kernel graph."),
+    ("ops", "ops", "List the ops, and write, register and roll back custom ones."),
     ("models", "models", "List, download and delete the models on a service."),
     ("jobs", "jobs", "List, watch and cancel compile jobs."),
     ("devices", "farm", "List, drain and restore the simulated devices."),

@@ -21,6 +21,7 @@ Command = Callable[..., Any]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 _URL = "npuforge.url"
+_PLUGINS = "npuforge.plugins"
 
 
 def _remember(key: str) -> Callable[[click.Context, click.Parameter, Any], None]:
@@ -77,7 +78,9 @@ def compiler() -> Iterator["Client | LocalCompiler"]:
         from npuforge.local import LocalCompiler
 
         with progress() as callbacks:
-            yield LocalCompiler(callbacks.get("on_stage"))
+            yield LocalCompiler(
+                callbacks.get("on_stage"), click.get_current_context().meta.get(_PLUGINS)
+            )
 
 
 def split_pair(text: str, form: str) -> tuple[str, str]:
@@ -216,6 +219,14 @@ _COMPILE_FLAGS = [
         read_json_object,
         type=FILE,
         help="A JSON file of options, which flags override.",
+    ),
+    click.option(
+        "--plugins",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        envvar="NPUFORGE_PLUGINS",
+        expose_value=False,
+        callback=_remember(_PLUGINS),
+        help="A folder of custom ops, for a compile with no service.",
     ),
 ]
 

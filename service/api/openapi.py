@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from schemas.graph import Graph
+from schemas.ops import CheckRequest, GraphOp, Rollback
 from schemas.options import Options
 from schemas.problems import Problem, Refusal
 from schemas.requests import RunRequest, StoredRequest
@@ -16,7 +17,16 @@ from service.errors import Forbidden, InvalidRequest, Unauthenticated
 PROBLEM_JSON = "application/problem+json"
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
-_READ_BY_HAND: list[type[BaseModel]] = [Graph, Options, Problem, RunRequest, StoredRequest]
+_READ_BY_HAND: list[type[BaseModel]] = [
+    CheckRequest,
+    Graph,
+    GraphOp,
+    Options,
+    Rollback,
+    Problem,
+    RunRequest,
+    StoredRequest,
+]
 """Schemas of bodies that no route's signature names."""
 
 

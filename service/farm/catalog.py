@@ -1,34 +1,52 @@
 """What names resolve to at present, against which cached builds are checked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from engines.catalog.store import Snapshot
 from engines.targets import load_targets
 from service.errors import CannotStart
+from service.lru import Lru
 from service.settings import Settings
 from service.spec import CatalogManifest
 from service.version import compiler_version
 from service.work.workshop import Environment
+
+_SNAPSHOTS_KEPT = 64
 
 
 class Catalog:
     def __init__(self, settings: Settings) -> None:
         self.manifest = CatalogManifest()
         """The custom ops in service. It is replaced whole, and never changed."""
+        self.snapshot = Snapshot()
+        self._recent: Lru[str | None, Snapshot] = Lru(_SNAPSHOTS_KEPT)
         try:
             self.targets = load_targets(settings.targets)
         except ValueError as error:
             raise CannotStart(f"A target cannot be read: {error}") from None
         self.compiler = compiler_version()
         self._limits = settings.limits
-        self._fixed = {f"target:{name}": target.digest for name, target in self.targets.items()}
-        self._fixed["compiler"] = self.compiler
+        self.fixed = {f"target:{name}": target.digest for name, target in self.targets.items()}
+        self.fixed["compiler"] = self.compiler
 
     def environment(self, manifest: CatalogManifest | None = None) -> Environment:
         return Environment(self._limits, self.targets, manifest or self.manifest)
 
-    def is_current(self, manifest: CatalogManifest, resolved: Mapping[str, str]) -> bool:
-        """Whether all that a build resolved would resolve the same under `manifest`."""
-        return all(
-            version == (self._fixed.get(name) or manifest.versions.get(name, ""))
-            for name, version in resolved.items()
-        )
+    def publish(self, snapshot: Snapshot, index: str | None) -> None:
+        self._recent.put(index, snapshot, 1)
+        self.snapshot = snapshot
+        self.manifest = CatalogManifest(generation=snapshot.generation, index=index)
+
+    def currency(self, manifest: CatalogManifest) -> Callable[[Mapping[str, str]], bool]:
+        """Tests whether all that a build resolved would resolve the same under `manifest`."""
+        snapshot = self._recent.get(manifest.index)
+        if snapshot is None:
+            return lambda resolved: False
+
+        def version(name: str) -> str:
+            if name == "engines":
+                return snapshot.engines_version
+            entry = snapshot.entries.get(name.removeprefix("op:"))
+            return self.fixed.get(name) or (entry.version if entry else "")
+
+        return lambda resolved: all(version(name) == was for name, was in resolved.items())

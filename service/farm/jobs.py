@@ -121,7 +121,7 @@ class Jobs:
         spec = job.spec
         # Jobs share a compile only if each may read all that it will read.
         others = " ".join(sorted(set(spec.blobs) - {spec.source.digest}))
-        key = digest_of(spec.key, others, spec.catalog.versions) if spec.use_cache else job.id
+        key = digest_of(spec.key, others, spec.catalog.index or "") if spec.use_cache else job.id
         if key not in self._flights:
             self._flights[key] = flight = Flight(key, spec, attempts)
             flight.task = asyncio.create_task(self._fly(flight))
@@ -256,7 +256,7 @@ class Jobs:
     async def _find_build(self, spec: CompileSpec) -> BuildRecord | None:
         if not spec.use_cache:
             return None
-        is_current = partial(self._catalog.is_current, spec.catalog)
+        is_current = self._catalog.currency(spec.catalog)
         return await self._database.read(find_build, spec, is_current)
 
     def _end(self, job: LiveJob, state: JobState, outcome: bytes | Refusal) -> None:

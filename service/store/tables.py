@@ -104,3 +104,30 @@ devices = Table(
     Column("id", Text, primary_key=True),
     Column("drained", Boolean, nullable=False),
 )
+
+# A plug-in file with its siblings, or one graph op. Workers read a copy that is a blob.
+op_packages = Table(
+    "op_packages",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("content", LargeBinary, nullable=False),
+)
+
+op_versions = Table(
+    "op_versions",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("name", Text, nullable=False, index=True),
+    Column("package", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("in_service", Boolean, nullable=False),
+)
+
+# It has one row.
+op_catalog = Table(
+    "op_catalog",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("generation", Integer, nullable=False),
+    Column("holds", JSON, nullable=False),
+)

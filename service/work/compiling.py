@@ -28,15 +28,17 @@ def run_job(workshop: Workshop, spec: CompileSpec, compiler: str) -> tuple[Built
     )
 
 
-def import_model(workshop: Workshop, digest: str) -> BuiltModel:
-    from engines.simulator.model_file import read_model_file
-
+def import_model(workshop: Workshop, digest: str) -> tuple[BuiltModel, dict[str, str]]:
+    """Also gives the Python ops that the model names, none of whose code has been read."""
+    from engines.catalog.snapshot import python_ops
     from engines.model.program import decode_program, referenced_blobs
     from engines.model.views import summarize
+    from engines.simulator.model_file import read_model_file
 
     stored = read_model_file(digest, workshop.blobs, workshop.toolchain.catalog)
     model_id, program = blake3(stored).hexdigest(), decode_program(stored)
-    return _built_model(model_id, stored, summarize(program, model_id), referenced_blobs(program))
+    model = _built_model(model_id, stored, summarize(program, model_id), referenced_blobs(program))
+    return model, python_ops(program.ops)
 
 
 def export_model(workshop: Workshop, model: ModelParcel) -> Blob:

@@ -2,10 +2,11 @@
 
 import gc
 
-import engines.simulator.loaded
-import engines.simulator.model_file  # noqa: F401
 import safetensors.numpy  # noqa: F401
 
+import engines.inspection.graph_ops
+import engines.simulator.loaded
+import engines.simulator.model_file  # noqa: F401
 import service.work.child
 import service.work.compiling
 import service.work.running  # noqa: F401

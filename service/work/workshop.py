@@ -1,5 +1,6 @@
 """What a function is given when it runs in a compile worker or on a device."""
 
+import json
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,10 +16,11 @@ from service.spec import CatalogManifest
 from service.store.files import BlobFiles, unknown_blob
 
 if TYPE_CHECKING:
+    from engines.catalog.packages import Packages
+    from engines.catalog.snapshot import Catalog
     from engines.compiler import Toolchain
-    from engines.simulator.loaded import LoadedModel
-
     from engines.model.program import Program
+    from engines.simulator.loaded import LoadedModel
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +80,23 @@ class Residence:
         self.models: Lru[str, tuple[LoadedModel, list[str | None]]] = Lru(settings.device_cache)
         self.hashed: Lru[str, str | None] = Lru(10_000)
         """The stamps of the blobs that this process has hashed itself."""
+        self._catalogs: Lru[str | None, Catalog] = Lru(4)
+
+    def catalog(self, index: str | None) -> "Catalog":
+        def read_index() -> dict[str, str]:
+            return dict(json.loads(bytes(self.files.map(index)))) if index else {}
+
+        catalog = self._catalogs.get(index)
+        if catalog is None:
+            catalog = builtin_toolchain().catalog.with_custom(read_index, self._packages)
+            self._catalogs.put(index, catalog, 1)
+        return catalog
+
+    @cached_property
+    def _packages(self) -> "Packages":
+        from engines.importers.graph_ops import open_packages
+
+        return open_packages(self.files.map)
 
 
 class Workshop:
@@ -91,7 +110,12 @@ class Workshop:
     @cached_property
     def toolchain(self) -> "Toolchain":
         environment = self.environment
-        return replace(builtin_toolchain(), limits=environment.limits, targets=environment.targets)
+        return replace(
+            builtin_toolchain(),
+            catalog=self.residence.catalog(environment.catalog.index),
+            limits=environment.limits,
+            targets=environment.targets,
+        )
 
     def blobs(self, digest: str) -> memoryview:
         """Map a blob that the client may read."""
