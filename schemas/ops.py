@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, Field, StringConstraints
+from pydantic import AfterValidator, AliasChoices, Field, StringConstraints
 
 from schemas.base import Digest, Schema
 from schemas.graph import DEFAULT_OPSET, Constant, Node
@@ -18,6 +18,8 @@ AttributeType = Literal[
     "ints", "floats", "strings", "bools", "tensors", "types", "int_lists", "opaque",
 ]  # fmt: skip
 Name = Annotated[str, StringConstraints(min_length=1)]
+Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())]
+"""From a file's name or an exception, which may hold half of a surrogate pair."""
 
 
 class PortSpec(Schema):
@@ -158,9 +160,9 @@ class EngineList(Schema):
 
 
 class PluginError(Schema):
-    file: str
+    file: Text
     line: int | None = None
-    message: str
+    message: Text
 
 
 class OpChange(Schema):

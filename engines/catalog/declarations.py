@@ -152,12 +152,7 @@ def _attribute_of(parameter: inspect.Parameter, kernel: Function) -> Attribute:
     default, hint = None if required else parameter.default, parameter.annotation
     if isinstance(hint, str):
         hint = eval(hint, inspect.unwrap(kernel).__globals__)
-    kind = _type_named(hint) or (None if required else _type_of(default))
-    if kind is None:
-        raise ValueError(
-            f"the attribute '{parameter.name}' needs a type. Annotate it as int, float, str, bool, "
-            "np.dtype, np.ndarray, or a list of one of these"
-        )
+    kind = _type_named(hint) or (None if required else _type_of(default)) or "opaque"
     if kind == "type" and not isinstance(default, str | None):
         default = np.dtype(default).name
     return Attribute(parameter.name, kind, default, required)

@@ -48,9 +48,7 @@ class OpDefinition:
         if self.kind is None:
             return None
         if issubclass(self.kind, PythonOp):
-            return self.kind(
-                self.package, msgspec.msgpack.encode(given, order="sorted"), output_count
-            )
+            return self.kind.of(self.package, given, output_count)
         fields, values = self.kind.__struct_fields__, {}
         for attribute in self.prototype.attributes:
             value = given.get(attribute.name, attribute.default)

@@ -24,7 +24,7 @@ from schemas.problems import Fault, Refusal, suggest
 from schemas.tensors import DTYPE_NAMES
 
 SAMPLE_ATTRIBUTES: Mapping[str, Any] = {
-    "int": 1, "float": 1.0, "string": "", "bool": True, "type": "float32",
+    "int": 1, "float": 1.0, "string": "", "bool": True, "type": "float32", "opaque": 1,
     "ints": (1,), "floats": (1.0,), "strings": ("",), "bools": (True,),
 }  # fmt: skip
 """Stand in for the required attributes."""

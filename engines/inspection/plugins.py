@@ -27,12 +27,14 @@ def describe(plugins: Sequence[Plugin]) -> Iterator[Package | PluginError]:
                 else _define_engine(declared, builtins)
                 for name, declared in run_plugin(plugin.module, sources).items()
             }
+            package = Package(
+                definitions=definitions, file=plugin.file, module=plugin.module, sources=sources
+            )
+            package.model_dump_json()  # What cannot be written would spoil every listing.
         except BaseException as error:
             yield error_at(plugin, plugin_frames(error), f"{type(error).__name__}: {error}")
         else:
-            yield Package(
-                definitions=definitions, file=plugin.file, module=plugin.module, sources=sources
-            )
+            yield package
 
 
 def replacement_mistake(name: str, declared: bool, builtins: Catalog) -> str | None:

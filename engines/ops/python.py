@@ -147,6 +147,17 @@ class PythonOp(Op):
     random = True
     """We cannot tell, so it is never merged with its twin."""
 
+    @classmethod
+    def of(cls, package: str, attrs: Mapping[str, Any], output_count: int) -> "PythonOp":
+        for name, value in attrs.items():
+            if not _is_plain(value):
+                raise ShapeError(f"its attribute '{name}' takes only numbers, strings and lists")
+        try:
+            encoded = msgspec.msgpack.encode(attrs, order="sorted")
+        except (OverflowError, UnicodeError) as error:
+            raise ShapeError(f"an attribute cannot be stored ({error})") from error
+        return cls(package, encoded, output_count)
+
     def apply(self, rule: Rule, inputs: Sequence[Value | None], **more: Any) -> Any:
         return rule([value and Operand(value) for value in inputs], more | self._attributes())
 
@@ -225,6 +236,12 @@ class PythonOp(Op):
         }
 
 
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | TensorAttribute | None)
+
+
 def _attribute(kind: str, value: Any) -> Any:
     if isinstance(value, list):
         return tuple(_attribute(kind, entry) for entry in value)
@@ -249,7 +266,10 @@ def _checked(result: Any, expected: TensorType, port: str) -> Array:
         and all(want in (-1, got) for want, got in zip(expected.shape, array.shape, strict=True))
     )
     if not fits or (given.dtype != expected.dtype and not widened):
-        raise ValueError(f"its kernel gave {given} for '{port}', where its rules say {expected}")
+        way_out = ". Cast the result with astype" if fits else ""
+        raise ValueError(
+            f"its kernel gave {given} for '{port}', where its rules say {expected}{way_out}"
+        )
     return array
 
 

@@ -48,9 +48,14 @@ async def _read(request: Request, schema: type[Document], if_empty: bytes = b"")
             message = f"This body may have {SMALL_BODY_BYTES:,} bytes. Make large tensors inputs."
             raise TooLarge.of("body_limit", message)
     try:
-        return schema.model_validate(parse_json(bytes(content) or if_empty))
+        document = schema.model_validate(parse_json(bytes(content) or if_empty))
+        document.model_dump_json()  # What cannot be written back would spoil every listing.
     except ValidationError as error:
         raise InvalidRequest(*validation_faults(error)) from None
+    except ValueError:
+        message = "The body is nested too deeply, or holds half of a surrogate pair."
+        raise Unreadable.of("invalid_json", message) from None
+    return document
 
 
 @router.get("/ops", response_model=OpList, responses={304: {"description": "The ETag holds"}})

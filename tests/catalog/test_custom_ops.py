@@ -251,3 +251,27 @@ def test_the_kernel_graph_classes_each_port():
     text = kernel_graph_text(build(graph({"x": [1, 4]}, nodes, "y at", constants)).program)
     classes = {line.split()[2]: line.split()[1] for line in text.splitlines() if "[" in line}
     assert classes.items() >= {"x:": "in", "w:": "in", "h\\x1b:": "internal", "y:": "out"}.items()
+
+
+def test_an_attribute_with_no_type_takes_plain_values(bench):
+    bench.load("custom_op('Times')(lambda x, *, k: x * k)")
+    assert_same(bench.build(call("Times", {"k": 0.5})).run({"x": X}), {"y": X / 2})
+    for odd in {"dtype": "int8", "shape": [], "data": [1]}, 2**70, {"nodes": [], "outputs": []}:
+        assert "attribute" in bench.faults(call("Times", {"k": odd}))[0].message
+
+
+def test_custom_ops_in_a_loop_in_gears_and_after_a_size_that_only_a_run_knows(examples):
+    steps = [node("h", "Swish2", "carried", attrs={"beta": 0}), node("next", "ScaledSiLU", "h", attrs={"beta": 0})]
+    body = {"inputs": ["i", "go", "carried"], "nodes": steps, "outputs": ["go", "next"]}
+    nodes = [
+        node("loop", "Loop", "trips", attrs={"body": body}) | {"inputs": ["trips", "", "x"]},
+        node("keep", "Greater", "x zero"),
+        node("kept", "Compress", "loop keep"),
+        node("y", "com.example::PoolPairs", "kept"),
+    ]
+    constants = {"trips": np.array(2), "zero": np.array(0, np.float32)}
+    built = examples.build(graph({"x": ["n"]}, nodes, "y", constants), gears=[{"n": 3}, {"n": 4}])
+    assert sorted(built.row("loop")["uses"]) == ["ScaledSiLU", "Swish2"]
+    assert built.run({"x": np.array([16, -1, 48], np.float32)})["y"].tolist() == [2]
+    with pytest.raises(RunFailed, match="the last axis is even"):
+        built.run({"x": X[0]})

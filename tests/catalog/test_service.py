@@ -94,6 +94,7 @@ def test_mistakes_have_their_statuses(http):
         ("PUT", "/ops/New", b"{", 400),
         ("PUT", "/ops/New", b"[]", 422),
         ("PUT", "/ops/New", json.dumps(chain("Nope")), 422),
+        ("PUT", "/ops/New", json.dumps(chain("Neg", doc="\ud800")), 400),
         ("PUT", "/ops/a b", with_mark, 422),
         ("PUT", "/ops/Relu", with_mark, 409),
         ("PUT", "/ops/Swish2", with_mark, 409),

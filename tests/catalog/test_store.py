@@ -44,7 +44,8 @@ def test_a_refresh_says_what_happened_and_only_a_change_is_a_generation(bench):
         ("import ctypes\nctypes.string_at(0)", "signal 11", 4),
         ("custom_op('Relu')(lambda x: x)", "replaces_builtin", None),
         ("@custom_op\ndef f(x): return x", "no op name", 3),
-        ("@custom_op('A')\ndef f(x, *, k): return x", "'k' needs a type", 3),
+        ("custom_op('A', types=['flaot32'])(lambda x: x)", "Did you mean 'float32'?", 3),
+        ("raise ValueError('\\ud800')", "ValueError", 3),
         ("for _ in 'ab': custom_op('A')(lambda x: x)", "declared twice", 3),
     ],
 )
@@ -53,7 +54,7 @@ def test_a_failing_file_keeps_its_last_version_and_the_others_load(bench, code, 
     change = bench.write(a=HEAD + code + "\n", b=scaling("B", 3))
     (error,) = change.errors
     assert (error.file, error.line, lists(change)) == ("a.py", line, (["B"], [], []))
-    assert cause in error.message
+    assert cause in error.model_dump_json()
     assert bench.factor("A") == 2
 
 
