@@ -261,7 +261,10 @@ def test_an_attribute_with_no_type_takes_plain_values(bench):
 
 
 def test_custom_ops_in_a_loop_in_gears_and_after_a_size_that_only_a_run_knows(examples):
-    steps = [node("h", "Swish2", "carried", attrs={"beta": 0}), node("next", "ScaledSiLU", "h", attrs={"beta": 0})]
+    steps = [
+        node("h", "Swish2", "carried", attrs={"beta": 0}),
+        node("next", "ScaledSiLU", "h", attrs={"beta": 0}),
+    ]
     body = {"inputs": ["i", "go", "carried"], "nodes": steps, "outputs": ["go", "next"]}
     nodes = [
         node("loop", "Loop", "trips", attrs={"body": body}) | {"inputs": ["trips", "", "x"]},

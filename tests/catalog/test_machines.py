@@ -8,7 +8,9 @@ from tests import farms
 from tests.catalog.workbench import X, call, chain, scaling
 
 
-@pytest.mark.skipif(not farms.DATABASE, reason="needs PostgreSQL and S3, which .ci/with-farm starts")
+@pytest.mark.skipif(
+    not farms.DATABASE, reason="needs PostgreSQL and S3, which .ci/with-farm starts"
+)
 def test_other_machines_get_plugins_by_digest(tmp_path):
     plugins = tmp_path / "plugins"
     plugins.mkdir()
