@@ -3,13 +3,15 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from npuforge.connection import Connection
+from npuforge.diagnosis import Answer, check_with_data
 from npuforge.errors import Refused, Unreachable
 from npuforge.model import Model
 from npuforge.ops import Ops
@@ -123,6 +125,22 @@ class Client:
         job = self.send_source(source, options, self._submit)
         job.with_data = lambda: self.compile(source, **options)
         return job
+
+    def check(self, source: Source, /, **options: Any) -> Answer:
+        """Everything that would not compile, or would fall back, without building."""
+        send = partial(self.connection.json, "POST", "/check")
+        return check_with_data(partial(self.send_source, source, options), send)
+
+    def sweep(
+        self, source: Source, vary: Mapping[str, Iterable[Any]] | None = None, /, **options: Any
+    ) -> list[Answer]:
+        """Compile for every combination of the values in `vary`, by default for every target."""
+        lists = {name: [v] if isinstance(v, str) else list(v) for name, v in (vary or {}).items()}
+
+        def send(request: dict[str, Any]) -> list[Answer]:
+            return list(self.connection.json("POST", "/sweep", request | {"vary": lists})["rows"])
+
+        return self.send_source(source, options, send)
 
     def send_source(
         self, source: Source, options: Mapping[str, Any], send: Callable[[dict[str, Any]], T]

@@ -6,18 +6,21 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from engines.catalog.isolation import Isolation
 from engines.catalog.store import OpStore
 from engines.compiler import Toolchain, compile_model
+from engines.diagnosis.subject import Subject
 from engines.model.kernel_text import kernel_graph_text
 from engines.model.program import decode_program
 from engines.model.views import summarize
 from engines.simulator.loaded import LoadedModel
 from engines.simulator.model_file import read_model_file, write_model_file
 from npuforge import sources
+from npuforge.diagnosis import Answer, check_with_data
 from npuforge.errors import Refused
 from npuforge.model import BuiltModel, Run
 from npuforge.tensors import Arrays
@@ -35,7 +38,7 @@ def refusing_as_a_service_would() -> Iterator[None]:
 
 
 class LocalCompiler:
-    """Has `compile` and `upload_model` as `Client` has. Its blobs are the user's own files."""
+    """Compiles, checks and sweeps as `Client` does. Its blobs are the user's own files."""
 
     def __init__(
         self, on_stage: Callable[[str], None] | None = None, plugins: Path | None = None
@@ -46,15 +49,27 @@ class LocalCompiler:
         self.toolchain = Toolchain.builtin().with_custom(store.snapshot.entries)
         self._on_stage = on_stage or (lambda stage: None)
         self._blobs: dict[str, memoryview] = {}
+        self.built: dict[str, tuple[bytes, Subject | None]] = {}
+        """Each model's program, and what it was compiled from."""
 
     def compile(self, source: sources.Source, /, **options: Any) -> "LocalModel":
         return sources.with_request(source, options, self.store, self._compile)
+
+    def check(self, source: sources.Source, /, **options: Any) -> Answer:
+        send_source = partial(sources.with_request, source, options, self.store)
+        return check_with_data(send_source, self._check)
+
+    def sweep(
+        self, source: sources.Source, vary: dict[str, list[Any]], /, **options: Any
+    ) -> list[Answer]:
+        return sources.with_request(source, options, self.store, partial(self._sweep, vary))
 
     @refusing_as_a_service_would()
     def upload_model(self, path: str | os.PathLike[str]) -> "LocalModel":
         program = read_model_file(self.store(Path(path)), self.blobs, self.toolchain.catalog)
         model_id = digest_of(program)
         summary = summarize(decode_program(program), model_id).model_dump(mode="json")
+        self.built.setdefault(model_id, (program, None))
         return LocalModel(self, program, {"model_id": model_id, "model": summary})
 
     def store(self, file: sources.File) -> str:
@@ -84,7 +99,23 @@ class LocalCompiler:
             "assignments": json.loads(build.assignments),
             "model": build.summary.model_dump(mode="json"),
         }
+        self.built[build.model_id] = build.program, self._subject(request)
         return LocalModel(self, build.program, report)
+
+    @refusing_as_a_service_would()
+    def _check(self, request: dict[str, Any]) -> Answer:
+        from engines.diagnosis.check import check
+
+        return check(self._subject(request)).model_dump(mode="json")
+
+    @refusing_as_a_service_would()
+    def _sweep(self, vary: dict[str, list[Any]], request: dict[str, Any]) -> list[Answer]:
+        from npuforge.local_diagnosis import sweep
+
+        return [row.model_dump(mode="json") for row in sweep(self._subject(request), vary).rows]
+
+    def _subject(self, request: dict[str, Any]) -> Subject:
+        return Subject(source_of(request), request["options"], self.blobs, self.toolchain)
 
 
 def source_of(request: dict[str, Any]) -> Source:
@@ -104,6 +135,14 @@ class LocalModel(BuiltModel):
     @refusing_as_a_service_would()
     def kernels(self, gear: int | None = None) -> str:
         return kernel_graph_text(decode_program(self._program), gear)
+
+    @refusing_as_a_service_would()
+    def _diagnose(self, route: str, query: dict[str, Any], body: Answer | None = None) -> Answer:
+        from npuforge.local_diagnosis import diagnose
+
+        built, toolchain = self._compiler.built, self._compiler.toolchain
+        answer = diagnose(built, toolchain, self.id, route, query | (body or {}))
+        return answer.model_dump(mode="json")
 
     @refusing_as_a_service_would()
     def _simulate(self, inputs: Arrays) -> Run:

@@ -1,13 +1,14 @@
 """A built model, wherever it lives."""
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npuforge.connection import Connection
+from npuforge.diagnosis import Answer, Diagnosable
 
 if TYPE_CHECKING:
     from npuforge.tensors import Arrays
@@ -36,7 +37,7 @@ def write_file(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryview
             draft.unlink(missing_ok=True)
 
 
-class BuiltModel(ABC):
+class BuiltModel(Diagnosable):
     def __init__(self, report: dict[str, Any]) -> None:
         self.report = report
         """The answer to the compile. For a model that was looked up, only its id and summary."""
@@ -99,6 +100,10 @@ class Model(BuiltModel):
 
     def delete(self) -> None:
         self.connection.request("DELETE", self.path, repeatable=False)
+
+    def _diagnose(self, route: str, query: dict[str, Any], body: Answer | None = None) -> Answer:
+        method = "GET" if body is None else "POST"
+        return dict(self.connection.json(method, f"{self.path}/{route}", body, params=query))
 
     def _simulate(self, inputs: "Arrays") -> Run:
         from npuforge import tensors

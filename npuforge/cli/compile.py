@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from npuforge.cli.flags import FILE, NEW_FILE, compile_flags, compiler, service_flags
+from npuforge.cli.gates import enforce, gate_flags
 from npuforge.cli.output import print_json, say, wants_json
 from npuforge.cli.report import print_assignments, print_report
 
@@ -14,9 +15,12 @@ from npuforge.cli.report import print_assignments, print_report
 @click.argument("file", type=FILE)
 @click.option("-o", "--output", type=NEW_FILE, help="Write the built model to this .npuf file.")
 @click.option("--nodes", is_flag=True, help="List every node with its engine.")
+@gate_flags
 @compile_flags
 @service_flags
-def compile(file: Path, output: Path | None, nodes: bool, options: dict[str, Any]) -> None:
+def compile(
+    file: Path, output: Path | None, nodes: bool, gates: dict[str, Any], options: dict[str, Any]
+) -> None:
     """Compile FILE, an ONNX model or a graph in a .json file.
 
     It uses the service at --url, and without one it compiles by itself.
@@ -24,11 +28,13 @@ def compile(file: Path, output: Path | None, nodes: bool, options: dict[str, Any
     \b
     npuforge compile bert.onnx --dim batch=1 --dim sequence=128
     npuforge compile resnet.onnx --shape x=1,3,224,224 --target ascend310p3 -o resnet.npuf
+    npuforge compile resnet.onnx --config tuned.json --forbid host_cpu --max-latency 2ms
     """
     if output and output.exists() and output.samefile(file):
         raise click.UsageError("The built model would overwrite FILE; choose another --output.")
     with compiler() as backend:
         model = backend.compile(file, **options)
+        enforce(model, gates)
         if output:
             model.save(output)
     if wants_json():

@@ -108,7 +108,7 @@ def _shape(text: str) -> dict[str, list[int]]:
     return {name: [_size(size) for size in re.split("[,x]", sizes)] if sizes else []}
 
 
-def _option(text: str) -> dict[str, Any]:
+def parse_option(text: str) -> dict[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise click.BadParameter(f"'{text}' is not of the form NAME=VALUE.")
@@ -208,7 +208,7 @@ _COMPILE_FLAGS = [
     _flag(
         "--option",
         "any",
-        _merged(_option),
+        _merged(parse_option),
         multiple=True,
         metavar="NAME=JSON",
         help="Set any option.",

@@ -48,7 +48,7 @@ def _facts(model_id: str, model: dict[str, Any]) -> Iterable[tuple[str, str]]:
     yield "model", model_id
     for side in "inputs", "outputs":
         ports = [f"{p['name']}: {describe_type(p['dtype'], p['shape'])}" for p in model[side]]
-        yield side, _some_of(ports)
+        yield side, some_of(ports)
     yield "latency", f"{in_time(model['estimated_latency_us'])} (estimated)"
     arena, bound = in_bytes(model["arena_bytes"]), in_bytes(model["arena_lower_bound_bytes"])
     yield (
@@ -59,7 +59,7 @@ def _facts(model_id: str, model: dict[str, Any]) -> Iterable[tuple[str, str]]:
     if len(model["gears"]) > 1:
         yield "gears", f"{len(model['gears'])}; these figures are of the largest"
     if devices := [s["logic_device_id"] for s in model["submodels"] if s["logic_device_id"]]:
-        yield "devices", _some_of(devices)
+        yield "devices", some_of(devices)
     if model.get("dynamic"):
         yield "dynamic", model["dynamic"]["note"]
 
@@ -71,7 +71,7 @@ def _print_engines(rows: list[Row]) -> None:
     table = []
     for engine, placed in sorted(by_engine.items(), key=lambda item: (item[0][0] == "(", item[0])):
         ops = [f"{op} {n}" for op, n in Counter(row["op"] for row in placed).most_common()]
-        table.append([engine, len(placed), _some_of(ops)])
+        table.append([engine, len(placed), some_of(ops)])
     print_table(["engine", "nodes", "ops"], table)
 
 
@@ -90,6 +90,6 @@ def _print_fallbacks(rows: list[Row]) -> None:
             say(f"    not {rejection['engine']}: {rejection['reason']}")
 
 
-def _some_of(items: list[str]) -> str:
+def some_of(items: list[str]) -> str:
     more = [f"and {len(items) - _MOST_SHOWN} more"] if len(items) > _MOST_SHOWN else []
     return ", ".join(items[:_MOST_SHOWN] + more)

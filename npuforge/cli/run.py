@@ -1,6 +1,7 @@
 """`npuforge run`."""
 
 import re
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,30 +20,7 @@ if TYPE_CHECKING:
 
 _VALUES_SHOWN = 6
 
-
-def is_model_id(model: str) -> bool:
-    return bool(re.fullmatch("[0-9a-f]{64}", model)) and not Path(model).exists()
-
-
-def open_model(
-    backend: "Client | LocalCompiler", model: str, options: dict[str, Any]
-) -> BuiltModel:
-    """The model that an argument names: a source to compile, a .npuf file, or an id."""
-    is_built = is_model_id(model) or model.lower().endswith(".npuf")
-    if is_built and options:
-        raise click.UsageError(
-            f"{model} is built already, so the options of a compile do not apply."
-        )
-    if is_model_id(model) and hasattr(backend, "model"):
-        return backend.model(model)
-    if not Path(model).is_file():
-        raise click.UsageError(f"'{model}' is neither a file nor a model's id.")
-    return backend.upload_model(model) if is_built else backend.compile(model, **options)
-
-
-@click.command()
-@click.argument("model")
-@click.option(
+inputs_flag = click.option(
     "-i",
     "--input",
     "--inputs",
@@ -51,6 +29,39 @@ def open_model(
     metavar="[NAME=]FILE",
     help=f"A file of inputs: {', '.join(SUFFIXES)}. May be repeated.",
 )
+
+
+def is_model_id(model: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{64}", model)) and not Path(model).exists()
+
+
+def is_built(model: str) -> bool:
+    return is_model_id(model) or model.lower().endswith(".npuf")
+
+
+def backend_for(*models: str) -> "AbstractContextManager[Client | LocalCompiler]":
+    """An id needs a service, by default the one on this machine."""
+    return connect() if any(map(is_model_id, models)) else compiler()
+
+
+def open_model(
+    backend: "Client | LocalCompiler", model: str, options: dict[str, Any]
+) -> BuiltModel:
+    """The model that an argument names: a source to compile, a .npuf file, or an id."""
+    if is_built(model) and options:
+        raise click.UsageError(
+            f"{model} is built already, so the options of a compile do not apply."
+        )
+    if is_model_id(model) and hasattr(backend, "model"):
+        return backend.model(model)
+    if not Path(model).is_file():
+        raise click.UsageError(f"'{model}' is neither a file nor a model's id.")
+    return backend.upload_model(model) if is_built(model) else backend.compile(model, **options)
+
+
+@click.command()
+@click.argument("model")
+@inputs_flag
 @click.option("-o", "--output", type=NEW_FILE, help="Write the outputs to a file of such a kind.")
 @compile_flags
 @service_flags
@@ -66,7 +77,7 @@ def run(model: str, inputs: tuple[str, ...], output: Path | None, options: dict[
     """
     if output and output.suffix.lower() not in SUFFIXES:
         raise click.UsageError(f"--output must end in one of {', '.join(SUFFIXES)}.")
-    with connect() if is_model_id(model) else compiler() as backend:
+    with backend_for(model) as backend:
         built = open_model(backend, model, options)
         result = built.simulate(read_inputs(inputs, built.summary["inputs"]))
     if output:

@@ -116,11 +116,11 @@ async def run_model(request: Request, service: Core, caller: Compiler, model: Mo
             intake, answer_type, blobs = partial(read_safetensors, body=content), _OCTETS, {}
         else:
             intake, answer_type = partial(read_json, body=content), "application/json"
-            blobs = await service.blobs.readable(_named_blobs(content), caller)
+            blobs = await service.blobs.readable(named_blobs(content), caller)
         answer, devices, latency_us = await service.runs.run(model, intake, caller, blobs)
     headers = {"Npuforge-Devices": ",".join(devices), "Npuforge-Latency-Us": repr(latency_us)}
     return Response(answer, headers=headers, media_type=answer_type)
 
 
-def _named_blobs(content: bytes) -> set[str]:
+def named_blobs(content: bytes) -> set[str]:
     return {digest.decode() for digest in _BLOB_FIELD.findall(content)}

@@ -7,6 +7,7 @@ from fastapi import APIRouter, FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from schemas.accuracy import TuneRequest, VerifyRequest
 from schemas.graph import Graph
 from schemas.ops import CheckRequest, GraphOp, Rollback
 from schemas.options import Options
@@ -26,6 +27,8 @@ _READ_BY_HAND: list[type[BaseModel]] = [
     Problem,
     RunRequest,
     StoredRequest,
+    TuneRequest,
+    VerifyRequest,
 ]
 """Schemas of bodies that no route's signature names."""
 

@@ -20,6 +20,7 @@ from service.farm.executor import (
 from service.farm.slots import Slots, Ticket
 from service.metrics import Metrics
 from service.settings import Settings
+from service.spec import CatalogManifest
 from service.store.blobs import Blobs
 from service.store.tokens import Caller
 from service.work.workshop import Order, Reply, Workshop
@@ -71,14 +72,19 @@ class Workers:
         self._allowance = Allowance("requests", settings.max_queued)
 
     async def call(
-        self, work: Callable[[Workshop], T], caller: Caller, blobs: Collection[str] = ()
+        self,
+        work: Callable[[Workshop], T],
+        caller: Caller,
+        blobs: Collection[str] = (),
+        catalog: CatalogManifest | None = None,
     ) -> T:
         """Return `work(workshop)` to a client who is waiting. Unlike a job, it leaves no record.
 
         `work` is a function of ours, or a partial of one. It can read `blobs` and no others, so
-        name only blobs that the caller has been found to have access to.
+        name only blobs that the caller has been found to have access to. `catalog` is by default
+        the one in service.
         """
-        order = Order(work, frozenset(blobs), self._catalog.environment())
+        order = Order(work, frozenset(blobs), self._catalog.environment(catalog))
         deaths = 0
         with self._allowance.one_more(caller.name), self._blobs.holding(order.blobs):
             while True:

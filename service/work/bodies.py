@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from pydantic import ValidationError
 
-from schemas.problems import Fault, InvalidInputs, Unreadable, validation_faults
+from schemas.problems import Unreadable, validation_faults
 from schemas.requests import RunRequest
 from service.errors import InvalidRequest
 from service.work.outline import parse_json
@@ -29,21 +29,13 @@ _SAFETENSORS_TYPES = {
 
 
 def read_json(workshop: Workshop, body: bytes) -> tuple[Tensors, _Writer]:
-    from engines.ir.codec import decode_tensor
+    from engines.diagnosis.samples import decode_inputs
 
     try:
         request = RunRequest.model_validate(parse_json(body))
     except ValidationError as error:
         raise InvalidRequest(*validation_faults(error)) from None
-    inputs, faults = {}, []
-    for name, tensor in request.inputs.items():
-        try:
-            inputs[name] = decode_tensor(tensor, workshop.weights)
-        except ValueError as error:
-            message = f"Input '{name}': {str(error).rstrip('.')}."
-            faults.append(Fault(code="invalid_tensor", message=message))
-    if faults:
-        raise InvalidInputs(*faults)
+    inputs = decode_inputs(request.inputs, workshop.weights)
     return inputs, partial(_write_json, request.encoding)
 
 

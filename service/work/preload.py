@@ -4,6 +4,7 @@ import gc
 
 import safetensors.numpy  # noqa: F401
 
+import engines.diagnosis.samples
 import engines.inspection.graph_ops
 import engines.simulator.loaded
 import engines.simulator.model_file  # noqa: F401

@@ -1,0 +1,71 @@
+"""The unoptimised graph's tensors for one sample."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from engines.diagnosis.errors import is_numeric
+from engines.diagnosis.subject import Subject, top_level
+from engines.ir.dtypes import Array
+from engines.ir.types import Shape
+from engines.model.program import Program, Step, Task, decode_program
+from engines.simulator.loaded import LoadedModel
+
+
+def load(program: Program, subject: Subject) -> LoadedModel:
+    """A random op with no seed gets one, so that two builds draw the same numbers."""
+    for record in program.ops:
+        if record.attrs.get("seed", 0) is None:
+            record.attrs["seed"] = 0
+    return LoadedModel(program, subject.blobs, subject.toolchain.catalog)
+
+
+def load_unoptimised(subject: Subject) -> LoadedModel:
+    nodes = subject.model.graph.nodes
+    plain = {
+        "disable_passes": ["all"],
+        "precision": "origin",
+        "node_precision": {},
+        "op_precision": {},
+        "mixed_precision_list": None,
+        "exclude_engines": [],
+        # A pin may hold only at the precision that the model was built with.
+        "pins": {node.name: "host_cpu" for node in nodes if node.hints.engine},
+    }
+    return load(decode_program(subject.build(plain).program), subject)
+
+
+class _Stored(NamedTuple):
+    offset: int
+    dtype: np.dtype[np.generic]
+    shape: Shape
+
+
+class Reference:
+    """They lie in a file, since together they are many times the size of the arena."""
+
+    def __init__(self, unoptimised: LoadedModel, inputs: Mapping[str, Array]) -> None:
+        self.writer: dict[str, str] = {}
+        """The user's node for each tensor that is held."""
+        self._stored: dict[str, _Stored] = {}
+        self._nodes = set(unoptimised.program.node_names)
+        with tempfile.TemporaryFile() as self._file:
+            self.outputs = unoptimised.run(inputs, observe=self._keep).outputs
+            self._file.write(b"\0")  # An empty file cannot be mapped.
+            self._file.flush()
+            self._bytes = np.memmap(self._file, mode="r")
+
+    def __getitem__(self, name: str) -> Array:
+        offset, dtype, shape = self._stored[name]
+        return np.ndarray(shape, dtype, self._bytes, offset)
+
+    def _keep(
+        self, task: Task, step: Step, inputs: Sequence[Array], results: Sequence[Array]
+    ) -> None:
+        for name, array in zip(step.names, results, strict=False):
+            if name and is_numeric(array):
+                self.writer.setdefault(name, top_level(step.node, self._nodes))
+                self._stored[name] = _Stored(self._file.tell(), array.dtype, array.shape)
+                self._file.write(array.tobytes())
