@@ -17,11 +17,10 @@ from engines.model.program import FORMAT, Program, encode_program, referenced_bl
 from engines.model.tables import Tables
 from engines.model.verifier import verify
 from engines.model.views import summarize
-from engines.planning.fusion import FUSIONS
 from engines.planning.planner import Planner
 from engines.process.gears import build_gear
 from engines.process.report import assignments
-from engines.toolchain import Toolchain
+from engines.toolchain import PASS_DESCRIPTIONS, Toolchain
 from schemas.graph import Source
 from schemas.problems import Fault, InvalidGraph, InvalidModel
 from schemas.report import ModelSummary
@@ -86,9 +85,10 @@ def compile_model(
         on_stage("place")
         placements = front.place(graph)
         on_stage("plan")
-        fusions = [name for name in FUSIONS if context.enabled(name)]
-        planner = Planner(target, chosen, tables, names, placements, fusions)
-        gears.append(build_gear(graph, binding, planner, toolchain.process_engines, limits))
+        passes = {name for name in PASS_DESCRIPTIONS if context.enabled(name)}
+        blank = Planner(target, chosen, tables, names, placements, passes)
+        gear, planner = build_gear(graph, binding, blank, toolchain.process_engines, limits)
+        gears.append(gear)
         rows.append(assignments(model.graph.nodes, graph, planner, context, versions))
         note_custom_ops(rows[-1], front.importer.custom_ops)
 

@@ -11,6 +11,7 @@ from engines.catalog.snapshot import Catalog
 from engines.importers.graph_ops import open_packages
 from engines.passes.pipeline import PASSES
 from engines.planning.fusion import FUSIONS
+from engines.planning.planner import OPTIMIZATIONS
 from engines.process.registry import ProcessEngines
 from engines.targets import load_targets
 from schemas.limits import Limits
@@ -18,7 +19,7 @@ from schemas.options import Options
 from schemas.problems import Fault, describe_error, suggest
 from schemas.targets import Target
 
-PASS_DESCRIPTIONS = {step.name: step.description for step in PASSES} | FUSIONS
+PASS_DESCRIPTIONS = {step.name: step.description for step in PASSES} | FUSIONS | OPTIMIZATIONS
 """Every name that `disable_passes` takes, beside `all`."""
 
 

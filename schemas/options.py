@@ -65,6 +65,10 @@ class Options(Schema):
     """Passes to leave out; `all` leaves only what a build needs."""
     max_streams: Annotated[int, Field(ge=1)] | None = None
     """An upper limit on the streams of a submodel."""
+    optimize_for: Literal["latency", "memory"] = "latency"
+    """`memory` gives up concurrent streams and padded layouts for the smallest arena."""
+    memory_budget: Annotated[int, Field(ge=0)] | None = None
+    """The most that `arena_bytes` may be. A model that cannot meet it is refused."""
     pins: dict[str, str] = {}
     """Engines by node name: what `engine` on a node does, for ONNX models too."""
     logic_device_id: str | None = None

@@ -14,6 +14,8 @@ class BufferView(Schema):
     """Its place in the arena. Null outside the arena, and where it is sized at run time."""
     size: int | None
     """In bytes. Null where it is sized at run time."""
+    layout: str
+    """ND, NC1HWC0 or FRACTAL_NZ. The size includes the layout's padding."""
 
 
 class TaskView(Schema):

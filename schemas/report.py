@@ -94,6 +94,8 @@ class ModelSummary(Schema):
     arena_lower_bound_bytes: int
     weight_bytes: int
     estimated_latency_us: float
+    calibrated: bool
+    """Whether the target's timing was fitted to measurements of the real chip."""
     dynamic: DynamicPart | None = None
 
 

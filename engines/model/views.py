@@ -45,6 +45,7 @@ def summarize(program: Program, model_id: str, gear: int | None = None) -> Model
         arena_lower_bound_bytes=sum(plan.arena_lower_bound_bytes for plan in plans),
         weight_bytes=sum(program.constants[index].type.packed_nbytes for index in weights),
         estimated_latency_us=chosen.latency_us,
+        calibrated=program.target.get("calibrated", False),
         dynamic=_dynamic_part(chosen),
     )
 
@@ -86,11 +87,14 @@ def _dynamic_part(gear: Gear) -> DynamicPart | None:
 
 
 def _plan_view(program: Program, plan: Plan) -> PlanView:
+    layouts = {tensor.buffer: tensor.layout for tensor in plan.tensors if tensor.layout != "ND"}
     return PlanView(
         arena_bytes=plan.arena_bytes,
         buffers=[
-            BufferView(name=buffer.name, kind=buffer.kind, offset=buffer.offset, size=buffer.size)
-            for buffer in plan.buffers
+            BufferView(
+                name=b.name, kind=b.kind, offset=b.offset, size=b.size, layout=layouts.get(n, "ND")
+            )
+            for n, b in enumerate(plan.buffers)
         ],
         tasks=[_task_view(program, plan, task) for task in plan.tasks],
     )

@@ -3,17 +3,17 @@
 from collections.abc import Hashable, Sequence
 from heapq import heappop, heappush
 
+from engines.planning.jobs import successors_of
+
 
 def segments(keys: Sequence[Hashable], predecessors: Sequence[Sequence[int]]) -> list[list[int]]:
     """Runs of one key, in an order in which they can execute. Each takes all that is ready."""
     if len(set(keys)) == 1:
         return [list(range(len(keys)))]
     waiting = [len(sources) for sources in predecessors]
-    successors: list[list[int]] = [[] for _ in keys]
+    successors = successors_of(predecessors)
     ready: dict[Hashable, list[int]] = {}
     for index, sources in enumerate(predecessors):
-        for source in sources:
-            successors[source].append(index)
         if not sources:
             ready.setdefault(keys[index], []).append(index)
     runs: list[list[int]] = []

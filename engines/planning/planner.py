@@ -1,24 +1,44 @@
 """Turns kernels into a plan: tasks, streams and an arena."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from engines.backends.local import local
 from engines.ir.graph import Graph, Node, Value
 from engines.model.program import Cost, Plan, Step, Task
 from engines.model.tables import Tables
 from engines.ops.control import Control
 from engines.passes.context import Unfused
 from engines.planning.buffers import Storage
+from engines.planning.concats import concat_in_place
 from engines.planning.fusion import Kernel, KernelGraph, fuse, overwritable_inputs
-from engines.planning.memory import plan_memory
+from engines.planning.jobs import Job, dependencies, reordered
+from engines.planning.layouts import Layouts
+from engines.planning.memory import narrow_overwritable, plan_memory
+from engines.planning.ordering import order_for_memory
 from engines.planning.partitions import partitions
 from engines.planning.placement import Placement
-from engines.planning.streams import assign_streams, schedule
+from engines.planning.scheduling import arrange
+from engines.timing.costs import touched_bytes
 from engines.timing.timeline import plan_latency_us
 from schemas.options import Options
 from schemas.targets import Target
 
+OPTIMIZATIONS = {
+    "move_islands": "Moves nodes to the host where trips over the link cost more than they save.",
+    "concat_in_place": "Lets the producers of a Concat's parts write straight into its result.",
+    "propagate_layouts": "Keeps tensors in NC1HWC0 and FRACTAL_NZ between the cube's kernels.",
+    "order_for_memory": "Orders the tasks so that few bytes are alive at once.",
+    "schedule_streams": "Spreads the tasks over streams, where that simulates faster than one.",
+}
 _NAMES_SHOWN = 8
+
+
+class _Draft(NamedTuple):
+    plan: Plan
+    jobs: list[Job]
+    taskless: list[Node]
 
 
 @dataclass(slots=True)
@@ -29,36 +49,81 @@ class Planner:
     options: Options
     tables: Tables
     node_names: Sequence[str]
-    placements: Mapping[Node, Placement]
-    fusions: Collection[str]
-    task_of: dict[Node, Task] = field(default_factory=dict)
-    unfused: list[Unfused] = field(default_factory=list)
-    dynamic_causes: dict[str, None] = field(default_factory=dict)
+    placements: dict[Node, Placement]
+    passes: Collection[str]
+    """The fusions and optimisations that are switched on."""
+    lean: bool = False
+    """Whether a small arena counts before a short time."""
+    task_of: dict[Node, Task] = field(init=False, default_factory=dict)
+    unfused: list[Unfused] = field(init=False, default_factory=list)
+    dynamic_causes: dict[str, None] = field(init=False, default_factory=dict)
+    _bodies: dict[Node, list[Plan]] = field(init=False, default_factory=dict)
+
+    def afresh(self, moves: dict[Node, Placement], lean: bool) -> "Planner":
+        """A planner for another attempt at the same gear."""
+        return replace(self, placements=self.placements | moves, lean=lean)
 
     def fuse(self, graph: Graph) -> KernelGraph:
-        return fuse(graph, self.placements, self.fusions, self.target, self.unfused)
+        return fuse(graph, self.placements, self.passes, self.target, self.unfused)
 
     def plan(self, part: KernelGraph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Plan:
+        in_place = "concat_in_place" in self.passes and "local" not in self.options.exclude_engines
+        draft = self._draft(part, inputs, outputs, in_place)
+        if self.lean and draft.taskless:
+            # A Concat's result is alive from its first part on, which can cost more than a copy.
+            copying = self._draft(part, inputs, outputs, in_place=False)
+            draft = min(draft, copying, key=lambda each: each.plan.arena_bytes)
+        self.task_of.update({node: job.task for job in draft.jobs for node in job.nodes})
+        self.placements.update(dict.fromkeys(draft.taskless, Placement(local, ())))
+        return draft.plan
+
+    def _draft(
+        self, part: KernelGraph, inputs: Sequence[Value], outputs: Sequence[Value], in_place: bool
+    ) -> _Draft:
+        target, limit = self.target, self.options.max_streams
+        concurrent = "schedule_streams" in self.passes and not self.lean and limit != 1
         storage = Storage(part, inputs, outputs, self.tables)
         fed = [storage.tensor(value) for value in inputs]
-        tasks = [self._task(kernel, storage) for kernel in part.kernels]
+        jobs = [self._job(kernel, part, storage) for kernel in part.kernels]
         given = [storage.tensor(value) for value in outputs]
-        plan = Plan(storage.buffers, storage.tensors, tasks, fed, given)
+        plan = Plan(storage.buffers, storage.tensors, [], fed, given)
 
-        predecessors = part.predecessors()
-        engines = [kernel.engine.name for kernel in part.kernels]
-        labels = [kernel.nodes[0].hints.stream_label for kernel in part.kernels]
-        groups = partitions(list(zip(engines, labels, strict=True)), predecessors)
-        order = schedule(assign_streams(engines, labels, self.options.max_streams), predecessors)
-        for index, task in enumerate(tasks):
-            task.partition = groups[index]
-            task.stream, task.after = order.streams[index], order.after[index]
+        taskless: list[Node] = []
+        shared: set[int] = set()
+        if in_place:
+            jobs, taskless, shared = concat_in_place(plan, jobs, target, not concurrent)
+        layouts = Layouts(plan, jobs, target)
+        if "propagate_layouts" in self.passes:
+            layouts.propagate(shared, may_pad=not self.lean)
+            if not self.lean and "vector" not in self.options.exclude_engines:
+                jobs = layouts.insert_conversions(self.tables)
+        layouts.charge()
+        narrow_overwritable(plan, jobs, shared)
 
-        overwritable = [
-            list(map(storage.tensor, overwritable_inputs(k, part))) for k in part.kernels
-        ]
-        plan_memory(plan, order, overwritable)
-        return plan
+        predecessors = dependencies(plan, jobs, shared)
+        if "order_for_memory" in self.passes and (
+            order := order_for_memory(plan, jobs, predecessors)
+        ):
+            jobs, predecessors = reordered(jobs, predecessors, order)
+        chosen = arrange(plan, jobs, predecessors, target, limit, concurrent)
+        plan.tasks = chosen.apply()
+        keys = [(job.task.engine, job.label) for job in chosen.jobs]
+        for task, group in zip(plan.tasks, partitions(keys, chosen.predecessors), strict=True):
+            task.partition = group
+        plan_memory(plan, chosen.jobs, chosen.schedule, thorough=self.lean)
+        return _Draft(plan, jobs, taskless)
+
+    def _job(self, kernel: Kernel, part: KernelGraph, storage: Storage) -> Job:
+        task, moved = self._task(kernel, storage), kernel.inputs + kernel.outputs
+        return Job(
+            task,
+            kernel.nodes,
+            moved,
+            touched_bytes(kernel.nodes, moved) if task.cost.l2_us else [],
+            task.cost,
+            kernel.nodes[0].hints.stream_label,
+            list(map(storage.tensor, overwritable_inputs(kernel, part))),
+        )
 
     def _task(self, kernel: Kernel, storage: Storage) -> Task:
         builder, nodes = kernel.engine.builder, kernel.nodes
@@ -75,7 +140,7 @@ class Planner:
         origins = list(dict.fromkeys(origin for node in nodes for origin in node.origins))
         name = self._name(kernel, origins)
 
-        bodies = [self.plan(self.fuse(body), body.inputs, body.outputs) for body in nodes[0].bodies]
+        bodies = self._plan_bodies(nodes[0]) if nodes[0].bodies else []
         moved = kernel.inputs + kernel.outputs
         if bodies:
             cost, workspace = (
@@ -93,7 +158,7 @@ class Planner:
             value.type.static for value in kernel.inputs
         ):
             self.dynamic_causes[nodes[0].name] = None
-        task = Task(
+        return Task(
             name,
             kernel.engine.name,
             reads=[storage.tensor(value) for value in kernel.inputs],
@@ -105,8 +170,11 @@ class Planner:
             workspace=storage.workspace(name, workspace) if workspace else None,
             bodies=bodies,
         )
-        self.task_of.update(dict.fromkeys(nodes, task))
-        return task
+
+    def _plan_bodies(self, node: Node) -> list[Plan]:
+        if node not in self._bodies:
+            self._bodies[node] = [self.plan(self.fuse(b), b.inputs, b.outputs) for b in node.bodies]
+        return self._bodies[node]
 
     def _name(self, kernel: Kernel, origins: Sequence[int]) -> str:
         """The user's nodes; but part of an expanded node goes by its own, longer name."""

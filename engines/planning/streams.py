@@ -1,9 +1,7 @@
-"""Puts tasks on streams, and joins the streams by as few events as keep the order."""
+"""Joins streams by as few events as keep the order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from schemas.problems import InvalidGraph
 
 Clock = tuple[int, ...]
 """For each stream, the last task that is sure to have finished, or -1."""
@@ -21,26 +19,6 @@ class Schedule:
         if stream == self.streams[later]:
             return earlier < later
         return self.clocks[later][stream] >= earlier
-
-
-def assign_streams(
-    engines: Sequence[str], labels: Sequence[str | None], limit: int | None
-) -> list[int]:
-    """One stream for each label, and one for each engine as far as the limit allows."""
-    named = list(dict.fromkeys(label for label in labels if label is not None))
-    if limit is not None and len(named) > limit:
-        raise InvalidGraph.of(
-            "too_many_streams",
-            f"The graph has {len(named)} stream labels, which each need a stream, and max_streams "
-            f"is {limit}. Raise it, or use fewer labels.",
-        )
-    lanes: dict[tuple[bool, str], int] = {(True, label): n for n, label in enumerate(named)}
-    numbers: dict[int, int] = {}
-    streams = []
-    for engine, label in zip(engines, labels, strict=True):
-        lane = lanes.setdefault((False, engine) if label is None else (True, label), len(lanes))
-        streams.append(numbers.setdefault(min(lane, limit - 1) if limit else lane, len(numbers)))
-    return streams
 
 
 def schedule(streams: list[int], predecessors: Sequence[Sequence[int]]) -> Schedule:
