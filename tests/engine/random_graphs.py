@@ -229,11 +229,11 @@ def floats(name, shape):
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
 
-def random_model(seed, size=14):
+def random_model(seed, size=14, kind=RandomGraph, shapes=SHAPES):
     """A model and inputs for it."""
     rng = np.random.default_rng(seed)
-    graph = RandomGraph(rng)
-    graph.shapes = {f"x{index}": graph.pick(SHAPES) for index in range(3)}
+    graph = kind(rng)
+    graph.shapes = {f"x{index}": graph.pick(shapes) for index in range(3)}
     feeds = {
         n: np.asarray(rng.uniform(-1, 1, shape), np.float32) for n, shape in graph.shapes.items()
     }
