@@ -21,8 +21,9 @@ def timed_tasks(gear: Gear, target: Target) -> Iterator[TimedTask]:
     trips_us = [0.0] * len(gear.submodels)
     for trip in time_flow(gear, target).transfers if hosts else ():
         # It leads to a host submodel, or back from the latest one.
-        if latest := bisect_right(hosts, len(trips_us) if trip.submodel is None else trip.submodel):
-            trips_us[hosts[latest - 1]] += trip.end_us - trip.start_us
+        receiver = len(trips_us) if trip["submodel"] is None else trip["submodel"]
+        if latest := bisect_right(hosts, receiver):
+            trips_us[hosts[latest - 1]] += trip["end_us"] - trip["start_us"]
     for submodel, extra_us in zip(gear.submodels, trips_us, strict=True):
         timed = list(_timed(submodel.plan, target, 1))
         yield from (TimedTask(task, time_us + extra_us / len(timed)) for task, time_us in timed)

@@ -45,9 +45,11 @@ def layers(count, width=16, inserted=None):
             for each in extra:
                 ports = {k: [names.get(n, n) for n in each[k]] for k in ("inputs", "outputs")}
                 nodes.append(each | ports)
-    scalars = {"thousand": 1e3, "million": 1e6, "small": 1e-7, "offset": 1500.0}
+    scalars = {"thousand": 1e3, "offset": 1500.0}
     constants |= {name: np.array([value], np.float32) for name, value in scalars.items()}
-    return graph({"x": [4, width]}, nodes, last, constants | {"axis": np.array(1)})
+    return graph(
+        {"x": [4, width]}, nodes, last, constants | {"eye": np.eye(width, dtype=np.float32)}
+    )
 
 
 def with_planted_fault(source, name):
