@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import filterfalse
 from typing import TypeVar
 
 from engines.catalog.definitions import Entry, is_engine
@@ -128,7 +129,10 @@ class Ops:
         versions = await self._database.read(read_history, name, entry.version if entry else None)
         row = self._listing.row(entry) if entry else (await self._describe(snapshot)).rows.get(name)
         if row is None:
-            names = [*(await self._describe(snapshot)).rows, *snapshot.entries]
+            names = [
+                *(await self._describe(snapshot)).rows,
+                *filterfalse(is_engine, snapshot.entries),
+            ]
             way_out = await asyncio.to_thread(suggest, name, names)
             if versions and not is_engine(name):
                 way_out = " It was removed, and a rollback brings it back."

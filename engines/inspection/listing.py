@@ -162,8 +162,8 @@ def _typical_node(definition: OpDefinition, kind: type[Op], dtype: str) -> Node:
         return Value(port.name, TensorType((fitting or allowed)[0], (16, 16, 16, 16)))
 
     required = {field.name: 1 for field in msgspec.structs.fields(kind) if field.required}
-    ports = [p for p in prototype.inputs if p.arity != "optional"]
-    node = Node(prototype.name, kind(**required), [value(port) for port in ports])
+    inputs = [None if port.arity == "optional" else value(port) for port in prototype.inputs]
+    node = Node(prototype.name, kind(**required), inputs)
     node.outputs = [value(prototype.outputs[0])]
     return node
 

@@ -78,7 +78,7 @@ def _block(sketch: Sketch, taken: set[str]) -> Iterator[str]:
     yield f"        types={{{types}}},\n    ),\n    shape={rule},"
     if sketch.combinations:
         yield f"    dtype={function}_dtype,"
-    yield "    # examples=[Example(inputs=[[1.0, 2.0]], outputs=[[2.0, 4.0]])],\n)"
+    yield "    # With Example imported: examples=[Example(inputs=[[1.0]], outputs=[[2.0]])],\n)"
     yield f"def {function}({', '.join(parameters)}):"
     gives = ", ".join(re.sub(r"\W", "_", port.name) for port in prototype.outputs)
     yield f'    """Take numpy arrays, and return {gives}."""'

@@ -66,6 +66,8 @@ def check_support(request: CheckRequest, toolchain: Toolchain) -> CheckAnswer:
 
     supported = verdicts[0].supported if request.engine else placed
     chosen = request.engine or engines[max((first or 0 for first in firsts), default=0)].name
+    if not request.engine and all(value.constant for value in graph.outputs):
+        chosen = "local"  # A compile folds it.
     able = {e.name for e in engines if any(e.has_kernel(type(node.op)) for node in nodes)}
     telling = [v for v in verdicts if request.engine or v.engine in able]
     return CheckAnswer(

@@ -73,6 +73,7 @@ def test_support_is_decided_on_types_shapes_and_attributes(examples):
     square = {"shape": [4, 4], "count": 2}
     assert check("MatMul", **square).engine == "aicore"
     assert check("MatMul", **square, target="ascend310p3").engine == "aicpu"
+    assert check("Shape").engine == "local"
     assert check("ScaledSiLU").engine == "vector"
 
 

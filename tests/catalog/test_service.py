@@ -64,6 +64,7 @@ def test_builtin_and_custom_ops_are_listed_alike(http):
     assert {"Swish2", "Relu", "StringConcat"} <= names()
     assert "ai.onnx.ml::CastMap" not in names()
     assert {"Attention", "SwiGLU"} <= names(library="transformer") - names(library="basic")
+    assert "com.microsoft::GroupQueryAttention" in names(engine="aicore")
     assert "MatMul" in names(engine="aicore", type="fp32", target="ascend910b2")
     assert "MatMul" not in names(engine="aicore", type="fp32", target="ascend310p3")
     for field in "engine", "library", "target", "type":
