@@ -125,7 +125,9 @@ async def jobs_a_second(settings: Settings, jobs: int = 2048) -> float:
 def measure_ceiling(setup: str) -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         url = None if setup == "one machine" else stack.enter_context(farms.new_database())
-        rate = uvloop.run(jobs_a_second(Settings(data_dir=folder, database=url, workers=1, devices=0)))
+        rate = uvloop.run(
+            jobs_a_second(Settings(data_dir=folder, database=url, workers=1, devices=0))
+        )
     print(
         f"{'PostgreSQL' if url else 'SQLite'}: the dispatcher commits and ends {rate:.0f} jobs/s "
         f"of the {SLEEPERS / SLEEP_S:.0f} that {SLEEPERS} sleeping workers could take"

@@ -37,6 +37,13 @@ def refusing_as_a_service_would() -> Iterator[None]:
         raise Refused(refusal.problem().model_dump()) from None
 
 
+def map_file(path: Path) -> memoryview:
+    if not path.stat().st_size:
+        return memoryview(path.read_bytes())
+    with path.open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
 class LocalCompiler:
     """Compiles, checks and sweeps as `Client` does. Its blobs are the user's own files."""
 
@@ -74,12 +81,7 @@ class LocalCompiler:
 
     def store(self, file: sources.File) -> str:
         digest = digest_of(file)
-        if isinstance(file, bytes) or not file.stat().st_size:
-            self._blobs[digest] = memoryview(file if isinstance(file, bytes) else b"")
-        else:
-            with file.open("rb") as opened:
-                mapped = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
-            self._blobs[digest] = memoryview(mapped)
+        self._blobs[digest] = memoryview(file) if isinstance(file, bytes) else map_file(file)
         return digest
 
     def blobs(self, digest: str) -> memoryview:

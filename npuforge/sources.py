@@ -39,9 +39,9 @@ def with_request(
         wanted = {f["location"] for f in refusal.errors if f["code"] == "missing_external_data"}
         if not wanted or not isinstance(file, Path):
             raise
-    paths = {location: _data_file(file, location) for location in sorted(wanted)}
+    paths = {location: data_file(file, location) for location in sorted(wanted)}
     if missing := [location for location, path in paths.items() if path is None]:
-        raise Refused(_missing_data(file, missing))
+        raise Refused(missing_data(file, missing))
     request["external_data"] = {location: store(path) for location, path in paths.items() if path}
     return send(request)
 
@@ -54,12 +54,16 @@ def _classify(source: Source) -> tuple[str, File]:
     if isinstance(source, OnnxModel):
         return "onnx", source.SerializeToString()
     path = Path(source)
-    kind = "graph" if path.suffix.lower() == ".json" else "onnx"
+    kind = "graph" if is_graph_json(path) else "onnx"
     # A pipe can be read only once, and has no size.
     return kind, path if path.is_file() else path.read_bytes()
 
 
-def _data_file(model: Path, location: str) -> Path | None:
+def is_graph_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def data_file(model: Path, location: str) -> Path | None:
     """A model from a stranger must not make us upload whatever file it names."""
     if Path(location).is_absolute() or ".." in Path(location).parts or "\0" in location:
         return None
@@ -69,7 +73,7 @@ def _data_file(model: Path, location: str) -> Path | None:
     return path if is_inside and os.path.isfile(path) else None
 
 
-def _missing_data(model: Path, locations: list[str]) -> dict[str, Any]:
+def missing_data(model: Path, locations: list[str]) -> dict[str, Any]:
     faults = [
         {
             "code": "missing_external_data",

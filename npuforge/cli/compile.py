@@ -9,17 +9,28 @@ from npuforge.cli.flags import FILE, NEW_FILE, compile_flags, compiler, service_
 from npuforge.cli.gates import enforce, gate_flags
 from npuforge.cli.output import print_json, say, wants_json
 from npuforge.cli.report import print_assignments, print_report
+from npuforge.sources import Source
 
 
 @click.command()
 @click.argument("file", type=FILE)
 @click.option("-o", "--output", type=NEW_FILE, help="Write the built model to this .npuf file.")
 @click.option("--nodes", is_flag=True, help="List every node with its engine.")
+@click.option(
+    "--no-weights",
+    is_flag=True,
+    help="Strip the weights first. The model is placed, planned and timed, and cannot be run.",
+)
 @gate_flags
 @compile_flags
 @service_flags
 def compile(
-    file: Path, output: Path | None, nodes: bool, gates: dict[str, Any], options: dict[str, Any]
+    file: Path,
+    output: Path | None,
+    nodes: bool,
+    no_weights: bool,
+    gates: dict[str, Any],
+    options: dict[str, Any],
 ) -> None:
     """Compile FILE, an ONNX model or a graph in a .json file.
 
@@ -32,8 +43,13 @@ def compile(
     """
     if output and output.exists() and output.samefile(file):
         raise click.UsageError("The built model would overwrite FILE; choose another --output.")
+    source: Source = file
+    if no_weights:
+        from npuforge.stripping import without_weights
+
+        source = without_weights(file)
     with compiler() as backend:
-        model = backend.compile(file, **options)
+        model = backend.compile(source, **options)
         enforce(model, gates)
         if output:
             model.save(output)

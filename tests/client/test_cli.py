@@ -8,6 +8,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
+from npuforge import Refused
 from npuforge.cli import COMMANDS, main
 from tests.samples import X, adder, linear
 
@@ -108,3 +109,16 @@ def test_every_command_has_help():
     for name, _, _ in COMMANDS:
         assert name in cli("--help").stdout
         assert cli(name, "--help").exit_code == 0
+
+
+def test_no_weights_plans_and_times_a_model_whose_weights_stay_here(service, client, tmp_path):
+    proto, _ = linear(300)
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="weights.bin")
+    flags = tmp_path / "m.onnx", "--dim", "batch=1", "--json"
+    stripped = json.loads(cli("compile", *flags, "--no-weights", "--url", service.url).stdout)
+    whole = json.loads(cli("compile", *flags).stdout)
+    assert stripped["model"] | {"url": ""} == whole["model"] | {"url": ""}
+    size = (tmp_path / "weights.bin").stat().st_size
+    assert not client.connection.json("GET", "/blobs", params={"size": size})["blobs"]
+    with pytest.raises(Refused, match="placeholder"):
+        client.model(stripped["model_id"]).run({"x": np.zeros((1, 300), np.float32)})

@@ -3,12 +3,12 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import psutil
 import pytest
+from obstore.store import S3Store
 
 from npuforge import Refused
-from tests.farms import S3, frozen
+from tests.farms import frozen
 from tests.samples import adder, check_adder, check_linear, linear
 from tests.servers import ROOT, Daemon, npuforge, wait_for
 
@@ -81,9 +81,13 @@ def test_a_damaged_object_is_never_served(farm):
     proto, weights = linear(256)
     content = proto.SerializeToString()
     digest = farm.admin.upload(content)
-    prefix = farm.service.environment["NPUFORGE_STORE"].removeprefix("s3://")
+    variables = farm.service.environment
+    keys = {name.lower(): value for name, value in variables.items() if name.startswith("AWS_")}
+    store = S3Store.from_url(
+        variables["NPUFORGE_STORE"], config=keys, client_options={"allow_http": True}
+    )
     damaged = content[:9999] + b"?" + content[10_000:]
-    httpx.put(f"{S3}/{prefix}/{digest}", content=damaged, trust_env=False).raise_for_status()
+    store.put(digest, damaged)
     with pytest.raises(Refused, match="damaged"):
         farm.admin.connection.json("POST", "/compile", {"onnx": digest})
     check_linear(farm.admin.compile(proto, dims={"batch": 1}), weights)
