@@ -92,5 +92,10 @@ def _varint(value: int) -> bytes:
     return bytes(digits)
 
 
+def field_head(number: int, length: int) -> bytes:
+    """What precedes a field of bytes, or a message."""
+    return _varint(number << 3 | 2) + _varint(length)
+
+
 def _field(number: int, payload: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(payload)) + payload
+    return field_head(number, len(payload)) + payload
