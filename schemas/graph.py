@@ -1,21 +1,32 @@
 """Graph JSON, and the other ways to name what is to be compiled."""
 
+import re
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import ConfigDict, Field, with_config
+from pydantic import AfterValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from schemas.base import Digest, Schema
-from schemas.tensors import DTypeName, Tensor
+from schemas.tensors import Tensor, canonical_dtype
 
 DEFAULT_OPSET = 21
 
 
+def canonical_type(name: str) -> str:
+    """The name of a tensor's type, or of a container: `seq(float32)`, `map(int64,float32)`."""
+    if found := re.fullmatch(r"(seq|optional)\((.{1,200})\)", name):
+        return f"{found[1]}({canonical_type(found[2])})"
+    if found := re.fullmatch(r"map\((\w+), ?(.{1,200})\)", name):
+        return f"map({canonical_dtype(found[1])},{canonical_type(found[2])})"
+    return canonical_dtype(name)
+
+
 class Input(Schema):
     name: str
-    dtype: DTypeName
-    shape: list[Annotated[int, Field(ge=-1, lt=2**63)] | str | None]
-    """Sizes, or names that `dims` binds. -1 or null is a size that `shapes` gives."""
+    dtype: Annotated[str, AfterValidator(canonical_type)]
+    shape: list[Annotated[int, Field(ge=-1, lt=2**63)] | str | None] | None
+    """Sizes, or names that `dims` binds. -1 or null is a size that `shapes` gives, and a shape
+    that is null leaves it the rank too."""
 
 
 class Constant(Tensor):
@@ -56,6 +67,20 @@ class Subgraph(Schema):
     outputs: list[str]
 
 
+class Function(Subgraph):
+    """An op that this graph defines for itself. It reads nothing but its inputs.
+
+    An attribute of one of its nodes may be `{"ref": NAME}`: the caller's attribute of that name.
+    """
+
+    name: str
+    """What nodes give as their `op`."""
+    attrs: dict[str, Any] = {}
+    """Its attributes, each with its default, or null for none."""
+    opsets: dict[str, int] = {}
+    """Where they are not the graph's. ONNX's own domain is ""."""
+
+
 class Graph(Schema):
     """A graph, and a complete request to compile it."""
 
@@ -64,6 +89,9 @@ class Graph(Schema):
     name: str = "graph"
     opset: int = DEFAULT_OPSET
     """The ONNX opset that gives the ops their meaning."""
+    opsets: dict[str, int] = {}
+    """The opsets of other domains, such as ai.onnx.ml; by default their newest."""
+    functions: list[Function] = []
     inputs: list[Input]
     constants: list[Constant] = []
     nodes: list[Node]

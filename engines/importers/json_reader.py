@@ -5,10 +5,19 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from engines.importers.onnx_types import write_type
 from engines.ir.codec import decode_constant
 from engines.ir.constants import Blobs, Constant
 from engines.ir.graph import NO_HINTS, Hints
-from engines.ir.source import AttributeRef, SourceGraph, SourceInput, SourceModel, SourceNode
+from engines.ir.source import (
+    AttributeRef,
+    SourceFunction,
+    SourceGraph,
+    SourceInput,
+    SourceModel,
+    SourceNode,
+)
+from engines.ir.types import UNKNOWN_RANK, TensorType
 from schemas import graph as schema
 from schemas.documents import parse_json
 from schemas.problems import Fault, InvalidGraph, describe_error, suggest
@@ -30,8 +39,14 @@ def read_json(data: memoryview, blobs: Blobs, faults: list[Fault]) -> SourceMode
         for name in ("logic_device_id", "redundant_logic_device_id")
         if (ids := getattr(graph, name)) is not None
     }
-    source = JsonReader(blobs, faults).graph(graph)
-    return SourceModel(source, {"": graph.opset}, options=devices | graph.options)
+    reader, functions = JsonReader(blobs, faults), {}
+    for function in graph.functions:
+        if function.name in functions:
+            message = f"There are two functions called '{function.name}'. Rename one."
+            faults.append(Fault(code="invalid_field", message=message))
+        functions[function.name] = reader.function(function)
+    opsets = graph.opsets | {"": graph.opset}
+    return SourceModel(reader.graph(graph), opsets, functions, devices | graph.options)
 
 
 def _field_fault(error: Any, document: Any) -> Fault:
@@ -74,6 +89,13 @@ class JsonReader:
             graph.name, inputs, constants, self.nodes(graph.nodes, depth), graph.outputs
         )
 
+    def function(self, function: schema.Function) -> SourceFunction:
+        defaults = {
+            key: None if value is None else self.attribute(function.name, key, value, 0)
+            for key, value in function.attrs.items()
+        }
+        return SourceFunction(self.graph(function), function.opsets, defaults)
+
     def nodes(self, nodes: Sequence[schema.Node], depth: int = 0) -> list[SourceNode]:
         return [self._node(node, index, depth) for index, node in enumerate(nodes)]
 
@@ -111,6 +133,8 @@ class JsonReader:
                 return tuple(self._value(entry, depth + 1) for entry in value)
             case {"ref": str(name)} if len(value) == 1:
                 return AttributeRef(name)
+            case {"type": str(name)} if len(value) == 1:
+                return write_type(TensorType(schema.canonical_type(name), UNKNOWN_RANK))
             case {"dtype": _}:
                 return decode_constant(
                     schema.Constant.model_validate({"name": ""} | value), self._blobs

@@ -13,6 +13,7 @@ from engines.importers.onnx_types import read_dims, read_dtype
 from engines.importers.protobuf import RANGE_KEY, Truncated, WireError, without_weights
 from engines.ir.constants import BlobRange, Blobs, Constant, Literal, Recipe
 from engines.ir.dtypes import NAME_OF_ONNX_NUMBER, unpack
+from engines.ir.graph import Hints
 from engines.ir.source import (
     AttributeRef,
     SourceFunction,
@@ -23,11 +24,18 @@ from engines.ir.source import (
 )
 from engines.ir.types import TensorType
 from engines.ops.sparse import Densify
+from schemas.documents import parse_json
 from schemas.graph import Source
 from schemas.problems import Fault, Refusal, Unreadable
 
 PLACEHOLDER_KEY = "npuforge.placeholder"
 """The external-data entry of a tensor whose values were left out."""
+OPTIONS_KEY = "npuforge.options"
+"""The metadata of a model that has options, as JSON. Only then are its nodes' hints read."""
+HINT_KEYS = tuple(
+    f"npuforge.hint.{name}"
+    for name in ("engine", "stream_label", "logic_device_id", "redundant_logic_device_id")
+)
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the model itself with `git lfs pull`",
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it with torch.onnx.export",
@@ -44,11 +52,16 @@ def read_onnx(source: Source, blobs: Blobs, faults: list[Fault]) -> SourceModel:
     model = parse_model(blobs(source.digest))
     # Before IR version 4, every initializer had to be listed as an input.
     reader = OnnxReader(faults, source, blobs, has_defaults=model.ir_version >= 4)
+    options = next((entry.value for entry in model.metadata_props if entry.key == OPTIONS_KEY), "")
+    reader.reads_hints = bool(options)
+    if not isinstance(given := parse_json(options or "{}"), dict):
+        raise Unreadable.of("invalid_json", f"The metadata '{OPTIONS_KEY}' must be a JSON object.")
     try:
         return SourceModel(
             reader.graph(model.graph),
             read_opsets(model.opset_import),
             {_op_name(f.domain, f.name, f.overload): reader.function(f) for f in model.functions},
+            given,
         )
     except (TypeError, UnicodeError) as error:
         # protobuf hands over such text as bytes.
@@ -103,6 +116,7 @@ class OnnxReader:
         self._opened: dict[str, memoryview] = {}
         self._missing: set[str] = set()
         self._attributes: dict[bytes, Any] = {}
+        self.reads_hints = False
 
     def graph(self, graph: onnx.GraphProto) -> SourceGraph:
         constants = {tensor.name: self._tensor(tensor) for tensor in graph.initializer}
@@ -142,6 +156,9 @@ class OnnxReader:
                 op = _op_name(domain, op, node.overload)
             attrs = self._read_attrs(attributes) if attributes else {}
             nodes.append(SourceNode(name, op, inputs, outputs, attrs))
+            if self.reads_hints and (noted := {e.key: e.value for e in node.metadata_props}):
+                _require_text(*noted.values())
+                nodes[-1].hints = Hints(*map(noted.get, HINT_KEYS))
         return nodes
 
     def _read_attrs(self, attributes: Iterable[AttributeProto]) -> dict[str, Any]:
