@@ -11,6 +11,7 @@ import uvloop
 from service.api.app import create_app
 from service.core import Service, open_service
 from service.errors import CannotStart
+from service.heap import reuse_large_buffers
 from service.logs import start_logging
 from service.settings import Settings
 
@@ -50,6 +51,7 @@ class _Server(uvicorn.Server):
 
 def serve(settings: Settings, token: str | None, announce: Announce) -> None:
     start_logging(settings.log_level)
+    reuse_large_buffers()
     uvloop.run(_serve(settings, token, announce))
 
 

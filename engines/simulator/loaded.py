@@ -3,17 +3,17 @@
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from engines.catalog.snapshot import Catalog
 from engines.ir.constants import Blobs, Constant, evaluate
-from engines.ir.dtypes import NAME_OF_NUMPY_TYPE, Array, dtype_of
+from engines.ir.dtypes import NAME_OF_NUMPY_TYPE, NUMPY_TYPES, Array, dtype_of
 from engines.ir.inference import KERNEL_ERRORS
-from engines.ir.op import widen
 from engines.ir.types import TensorType
-from engines.model.program import Gear, Program
+from engines.model.program import ALIGNMENT, Gear, Program
 from engines.model.tables import restore_tables
 from engines.simulator.kernels import Observer
 from engines.simulator.runner import PlanRunner, Weight, weights_of
@@ -25,13 +25,17 @@ class RunResult(NamedTuple):
     latency_us: float
 
 
-def evaluate_weights(constants: Sequence[Constant]) -> list[Array]:
+def _require_values(constants: Iterable[Constant]) -> None:
     if not all(constant.has_values for constant in constants):
         raise RunFailed.of(
             "placeholder_weights",
             "The model was built with placeholder weights, so it can be planned and timed but not "
             "run. Compile it with its weights.",
         )
+
+
+def evaluate_weights(constants: Sequence[Constant]) -> list[Array]:
+    _require_values(constants)
     try:
         arrays = evaluate(constants)
     except (*KERNEL_ERRORS, MemoryError) as error:
@@ -101,6 +105,7 @@ class LoadedModel:
                 if self._arena is None:
                     self._arena = np.zeros(self._arena_bytes, np.uint8)
             except MemoryError as error:
+                self.reset()
                 message = f"The model needs {self.nbytes} bytes, more than the simulator has."
                 raise RunFailed.of("out_of_memory", message) from error
             runner = PlanRunner(plan, self._ops, self._weights.__getitem__, self._arena)
@@ -132,13 +137,29 @@ class LoadedModel:
             outputs = runner.run(inputs, _deadline(time_limit_s), observe)
         return dict(zip(submodel.outputs, outputs, strict=True))
 
+    def reset(self) -> None:
+        """Give up the weights, the arena and every task's bindings. The next run sets up anew."""
+        self._weights, self._runners, self._arena = {}, {}, None
+
     def _load(self, weights: Iterable[Weight]) -> None:
-        for index, wide in dict.fromkeys(weights):
-            if (index, wide) not in self._weights:
-                (array,) = evaluate_weights([self._constants[index]])
-                array = _aligned(widen(array) if wide else array).view()
-                array.flags.writeable = False
-                self._weights[index, wide] = array
+        """Evaluate into one block: it gets huge pages, which fault in several times as fast."""
+        types = {
+            (index, wide): type._replace(dtype="float32") if wide else type
+            for index, wide in weights
+            if (index, wide) not in self._weights and (type := self._constants[index].type)
+        }
+        starts = [0, *accumulate(-(-t.nbytes // ALIGNMENT) * ALIGNMENT for t in types.values())]
+        _require_values(self._constants[index] for index, _ in types)
+        block = np.empty(starts[-1], np.uint8)
+        for (weight, type), start in zip(types.items(), starts, strict=False):
+            (array,) = evaluate_weights([self._constants[weight[0]]])
+            if type.planned:
+                held = block[start : start + type.nbytes].view(NUMPY_TYPES[type.dtype])
+                np.copyto(held.reshape(type.shape), array)
+                array = held.reshape(type.shape)
+            array = array.view()
+            array.flags.writeable = False
+            self._weights[weight] = array
 
 
 def _deadline(time_limit_s: float | None) -> float:
@@ -146,7 +167,7 @@ def _deadline(time_limit_s: float | None) -> float:
 
 
 def _aligned(array: Array) -> Array:
-    """Weights lie at any offset of an ONNX file, and BLAS takes only aligned rows."""
+    """An input may lie at any offset of a request, and BLAS takes only aligned rows."""
     text = array.dtype.kind in "US"
     return np.require(array, object if text else None, ["C_CONTIGUOUS", "ALIGNED"])
 

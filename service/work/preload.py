@@ -11,7 +11,9 @@ import engines.simulator.model_file  # noqa: F401
 import service.work.child
 import service.work.compiling
 import service.work.running  # noqa: F401
+from service.heap import reuse_large_buffers
 from service.work.workshop import builtin_toolchain
 
 builtin_toolchain()
+reuse_large_buffers()
 gc.freeze()

@@ -199,3 +199,11 @@ def test_a_scalar_that_comes_from_a_large_constant_is_right(side):
     built, x = build(graph({"x": [2]}, nodes, "y", {"shape": np.array([side, side])})), floats(2)
     assert built.summary.weight_bytes == 4
     assert_same(built.run({"x": x}), {"y": x * np.float32(side * side)})
+
+
+def test_a_reset_model_sets_itself_up_again():
+    built, inputs = build(dense()), {"x": floats(4, 8)}
+    before, runner = built.run(inputs), built.loaded.prepare(0, 0)
+    built.loaded.reset()
+    assert built.loaded.prepare(0, 0) is not runner
+    assert_same(built.run(inputs), before, rtol=0, atol=0)
