@@ -1,6 +1,7 @@
 """Prototypes, taken from ONNX's own definitions."""
 
 import re
+from functools import cache
 
 import onnx
 from onnx.defs import OpSchema
@@ -55,6 +56,7 @@ def prototype_of(schema: OpSchema) -> Prototype:
     )
 
 
+@cache
 def _type_name(text: str) -> str:
     """`seq(tensor(float))` is `seq(float32)`."""
     bare = re.sub(r"tensor\((\w+)\)", r"\1", text.replace(" ", ""))

@@ -14,6 +14,6 @@ import service.work.running  # noqa: F401
 from service.heap import reuse_large_buffers
 from service.work.workshop import builtin_toolchain
 
-builtin_toolchain()
+builtin_toolchain().catalog.names()  # Reads ONNX's definitions, which a first compile would.
 reuse_large_buffers()
 gc.freeze()
