@@ -1,7 +1,7 @@
 """The whole compile: a function of a graph, its options and a toolchain."""
 
 import gc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +13,12 @@ from engines.catalog.reporting import note_custom_ops
 from engines.front_end import FrontEnd, distinct
 from engines.importers.importer import read_source
 from engines.ir.constants import Blobs
+from engines.ir.graph import Node
 from engines.model.program import FORMAT, Program, encode_program, referenced_blobs
 from engines.model.tables import Tables
 from engines.model.verifier import verify
 from engines.model.views import summarize
+from engines.planning.placement import Placement
 from engines.planning.planner import Planner
 from engines.process.gears import build_gear
 from engines.process.report import assignments
@@ -40,6 +42,9 @@ class Build:
     blobs_read: frozenset[str]
     resolved: dict[str, str]
     """The version of the target, of the engines and of each op that the build depended on."""
+    front: FrontEnd
+    placements: Sequence[Mapping[Node, Placement]]
+    """For each gear, as planning left them."""
 
 
 @contextmanager
@@ -78,7 +83,7 @@ def compile_model(
 
     chosen, target, tables = front.options, front.target, Tables()
     names, versions = [node.name for node in model.graph.nodes], front.importer.signatures.versions
-    gears, rows = [], []
+    gears, rows, placed = [], [], []
     for binding, graph in zip(front.bindings, front.graphs, strict=True):
         on_stage("simplify")
         context = front.simplify(graph)
@@ -89,6 +94,7 @@ def compile_model(
         blank = Planner(target, chosen, tables, names, placements, passes)
         gear, planner = build_gear(graph, binding, blank, toolchain.process_engines, limits)
         gears.append(gear)
+        placed.append(planner.placements)
         rows.append(assignments(model.graph.nodes, graph, planner, context, versions))
         note_custom_ops(rows[-1], front.importer.custom_ops)
 
@@ -111,4 +117,6 @@ def compile_model(
         frozenset(opened),
         {f"target:{target.name}": target.digest, "engines": catalog.engines_version}
         | {f"op:{name}": version for name, version in versions.items()},
+        front,
+        placed,
     )

@@ -1,6 +1,6 @@
 """Everything that would not compile, or would fall back, without building."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -43,8 +43,14 @@ def check(subject: Subject) -> CheckReport:
         survey = _survey_despite(faults, subject, front, unbound)
     else:
         survey = _survey(front)
-        if not survey.blockers:
-            survey.blockers += _size_faults(subject, front, survey.most_bytes)
+        if not survey.blockers and _needs_a_plan(front, survey):
+            try:
+                placed = {
+                    node: at for gear in subject.build().placements for node, at in gear.items()
+                }
+                survey.fallbacks = _fallbacks(placed, front)
+            except InvalidGraph as refusal:
+                survey.blockers += refusal.faults
     blockers = distinct(faults + survey.blockers)
     return CheckReport(
         ok=not blockers,
@@ -94,8 +100,7 @@ def _survey(front: FrontEnd, stand_ins: Collection[str] = ()) -> _Survey:
         node.origins = tuple(
             index for index in node.origins if sources[index].name not in stand_ins
         )
-    fallbacks = [cause.describe(front) for cause in group_by_cause(placements)]
-    survey.fallbacks = sorted(fallbacks, key=lambda fallback: -len(fallback.nodes))
+    survey.fallbacks = _fallbacks(placements, front)
     return survey
 
 
@@ -112,14 +117,19 @@ def _place_what_fits(front: FrontEnd, graph: Graph, faults: list[Fault]) -> dict
     return {node: at for node, at in front.place(graph).items() if node.name not in homeless}
 
 
-def _size_faults(subject: Subject, front: FrontEnd, most_bytes: int) -> list[Fault]:
-    """Only a plan can tell whether a model fits, so one that comes near the limit is planned."""
-    if 2 * most_bytes > min(front.target.memory_bytes, subject.toolchain.limits.max_arena_bytes):
-        try:
-            subject.build()
-        except InvalidGraph as refusal:
-            return list(refusal.faults)
-    return []
+def _needs_a_plan(front: FrontEnd, survey: _Survey) -> bool:
+    """Only a plan tells whether a large model fits, or which nodes follow others to the host."""
+    limits = front.target.memory_bytes, front.toolchain.limits.max_arena_bytes
+    return (
+        2 * survey.most_bytes > min(limits)
+        or front.options.memory_budget is not None
+        or any(fallback.engine == "host_cpu" for fallback in survey.fallbacks)
+    )
+
+
+def _fallbacks(placements: Mapping[Node, Placement], front: FrontEnd) -> list[Fallback]:
+    fallbacks = [cause.describe(front) for cause in group_by_cause(placements, front)]
+    return sorted(fallbacks, key=lambda fallback: -len(fallback.nodes))
 
 
 def _survey_despite(

@@ -10,7 +10,6 @@ from engines.compiler import collector_paused
 from engines.diagnosis.fallbacks import Cause, failed_constraints, group_by_cause
 from engines.diagnosis.subject import Subject, fallen_back, rows_of
 from engines.diagnosis.times import timed_tasks
-from engines.front_end import FrontEnd
 from engines.model.program import decode_program
 from schemas.diagnosis import CostedFallback, Explanation, NodeExplanation, Trial, UnknownNode
 from schemas.problems import Refusal, suggest
@@ -44,11 +43,9 @@ class _Explainer:
         self._latency_us = self._build.summary.estimated_latency_us
         program = decode_program(self._build.program)
         self._tasks = list(timed_tasks(program.gears[program.largest_gear], program.chip))
-        self._front = front = FrontEnd(subject.read([]), subject.given, subject.toolchain, [])
-        graph = front.graphs[program.largest_gear]
-        front.simplify(graph)
-        self._placements = front.place(graph)
-        self._causes = group_by_cause(self._placements)
+        self._front = self._build.front
+        self._placements = self._build.placements[program.largest_gear]
+        self._causes = group_by_cause(self._placements, self._front)
 
     def model(self) -> Explanation:
         time_of: defaultdict[tuple[str, str], float] = defaultdict(float)
@@ -183,10 +180,13 @@ class _Explainer:
             "disable_passes": [],
             "pins": {},
             "max_streams": None,
+            "optimize_for": "latency",
             "node_precision": {},
             "op_precision": {},
         }
-        lifted = {name: value for name, value in defaults.items() if getattr(options, name)}
+        lifted = {
+            name: value for name, value in defaults.items() if getattr(options, name) != value
+        }
         yield from ({name: value} for name, value in lifted.items())
         lower = {"origin": ["fp16", "mixed"], "fp16": []}.get(options.precision, ["fp16"])
         no_list = {"mixed_precision_list": None} if options.mixed_precision_list else {}

@@ -13,9 +13,9 @@ from engines.planning.placement import Placement
 from schemas.diagnosis import FailedConstraint, Fallback
 from schemas.report import FALLBACK_ENGINES
 
+_BETWEEN_HOSTS = "it lies between nodes on the host, and the trips would cost more than it saves"
 _TYPE_FIXES = {
-    "float32": 'Compile with "precision": "fp16" or "mixed", keep none of these nodes in fp32, '
-    "and verify the result.",
+    "float32": 'Compile with "precision": "fp16" or "mixed", and verify the result.',
     "bfloat16": 'Compile with "precision": "fp16" and verify the result, or choose a target that '
     "has bfloat16.",
     "float64": "Export the model in float32. A float64 usually comes from a Python or numpy "
@@ -62,21 +62,34 @@ def failed_constraints(refusals: Sequence[Refused]) -> list[FailedConstraint]:
     ]
 
 
-def group_by_cause(placements: Mapping[Node, Placement]) -> list[Cause]:
+def group_by_cause(placements: Mapping[Node, Placement], front: FrontEnd) -> list[Cause]:
     causes: dict[Hashable, Cause] = {}
     for node, placement in placements.items():
         engine = placement.engine.name
         if engine in FALLBACK_ENGINES and node.origins:
             refusals = tuple(each for each in placement.refusals if each.engine != "local")
             has_no_kernel = node.op.unit in ("scalar", "host")
+            if engine == "host_cpu" and _follows_its_neighbours(node, refusals, front):
+                refusals, has_no_kernel = (Refused(refusals[-1].engine, _BETWEEN_HOSTS),), False
             key = engine, refusals, node.op.op_name if has_no_kernel else None
             causes.setdefault(key, Cause(engine, refusals)).nodes.append(node)
     return list(causes.values())
 
 
+def _follows_its_neighbours(node: Node, refusals: Sequence[Refused], front: FrontEnd) -> bool:
+    """Whether an engine would have taken it. Its own reason has figures, which no other shares."""
+    if node.hints.engine or node.op.unit == "host" or not refusals:
+        return False
+    last = refusals[-1]
+    return last.constraint is None and last.engine not in front.options.exclude_engines
+
+
 def _fixes(node: Node, refusals: Sequence[Refused], front: FrontEnd) -> Iterator[str]:
     if node.hints.engine:
         yield f"Drop the pin to {node.hints.engine}."
+        return
+    if refusals and refusals[0].actual == _BETWEEN_HOSTS:
+        yield "Fix the other fallbacks to host_cpu, and these nodes return with them."
         return
     for refused in refusals:
         if refused.engine in front.options.exclude_engines:
@@ -102,6 +115,8 @@ def _type_fix(node: Node, refused: Refused, front: FrontEnd) -> str:
         if value.dtype not in taken and value.dtype in refused.actual:
             if value.dtype not in ITEM_BYTES:
                 return "Use tensors in place of sequences, maps and optionals."
+            if value.dtype == "float32" and front.options.precision != "origin":
+                return "They are kept in fp32. Name them as fp16 in node_precision, and verify."
             if refused.engine == "aicore" and value.dtype == "int64":
                 break
             return _TYPE_FIXES.get(value.dtype, f"Cast to one of {', '.join(taken)} first.")

@@ -1,17 +1,19 @@
 """The unoptimised graph's tensors for one sample."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from engines.diagnosis.errors import is_numeric
+from engines.diagnosis.samples import Sample
 from engines.diagnosis.subject import Subject, top_level
 from engines.ir.dtypes import Array
 from engines.ir.types import Shape
 from engines.model.program import Program, Step, Task, decode_program
 from engines.simulator.loaded import LoadedModel
+from schemas.problems import Fault, RunFailed
 
 
 def load(program: Program, subject: Subject) -> LoadedModel:
@@ -31,6 +33,7 @@ def load_unoptimised(subject: Subject) -> LoadedModel:
         "op_precision": {},
         "mixed_precision_list": None,
         "exclude_engines": [],
+        "memory_budget": None,
         # A pin may hold only at the precision that the model was built with.
         "pins": {node.name: "host_cpu" for node in nodes if node.hints.engine},
     }
@@ -46,13 +49,22 @@ class _Stored(NamedTuple):
 class Reference:
     """They lie in a file, since together they are many times the size of the arena."""
 
-    def __init__(self, unoptimised: LoadedModel, inputs: Mapping[str, Array]) -> None:
+    def __init__(self, unoptimised: LoadedModel, sample: Sample) -> None:
         self.writer: dict[str, str] = {}
         """The user's node for each tensor that is held."""
         self._stored: dict[str, _Stored] = {}
         self._nodes = set(unoptimised.program.node_names)
         with tempfile.TemporaryFile() as self._file:
-            self.outputs = unoptimised.run(inputs, observe=self._keep).outputs
+            try:
+                self.outputs = unoptimised.run(sample.inputs, observe=self._keep).outputs
+            except RunFailed as failure:
+                if not sample.seeded:
+                    raise
+                drawn = ", ".join(f"'{name}'" for name in sample.seeded)
+                message = f"Random values for {drawn} may not suit the graph. Give real ones."
+                raise RunFailed(
+                    *failure.faults, Fault(code="seeded_inputs", message=message)
+                ) from None
             self._file.write(b"\0")  # An empty file cannot be mapped.
             self._file.flush()
             self._bytes = np.memmap(self._file, mode="r")

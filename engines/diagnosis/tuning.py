@@ -70,11 +70,15 @@ class _Tuner:
             make_sample(unoptimised.program, given, request.seed + index, subject.blobs)
             for index, given in enumerate(request.samples or [{}])
         ]
-        self._references = [Reference(unoptimised, each.inputs) for each in self.samples]
+        self._references = [Reference(unoptimised, each) for each in self.samples]
         graph = subject.model.graph
-        running = {row["node"] for row in rows_of(subject.build(self.changes([]))) if row["engine"]}
         self._nodes = [graph.nodes[index] for index in order_nodes(graph, [])]
-        self._candidates = [node.name for node in self._nodes if node.name in running]
+        self._running: set[str] = set()
+        """In any build so far: keeping one node may bring back another that was merged with it."""
+
+    @property
+    def _candidates(self) -> list[str]:
+        return [node.name for node in self._nodes if node.name in self._running]
 
     def changes(self, kept: Sequence[str]) -> dict[str, Any]:
         own = self._subject.options.get("node_precision", {})
@@ -84,6 +88,7 @@ class _Tuner:
         self.builds += 1
         build = self._subject.build(self.changes(kept))
         model = load(decode_program(build.program), self._subject)
+        self._running.update(row["node"] for row in rows_of(build) if row["engine"])
         outputs, errors = [], dict[str, float]()
         for sample, reference in zip(self.samples, self._references, strict=True):
             comparison = Comparison(model.program, reference, self._request.tolerance)

@@ -14,8 +14,11 @@ from engines.model.program import Program, Step, Task
 from schemas.accuracy import Overflow, TensorError, Verification, VerifyRequest
 from schemas.problems import Refusal
 
-_TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "int8": 2e-2, "uint8": 2e-2}
+_TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2}
 _FLOAT32_TOLERANCE = 1e-4
+_QUANTISING = ("Quantize", "DynamicQuantize", "QLinear", "QGemm", "QAttention")
+_QUANTISED_TOLERANCE = 1e-1
+"""The last bit of a float can tip a rounding to 8 bits, which later layers amplify."""
 
 
 def verify(program: Program, subject: Subject, request: VerifyRequest) -> Verification:
@@ -23,7 +26,7 @@ def verify(program: Program, subject: Subject, request: VerifyRequest) -> Verifi
     sample = make_sample(program, request.inputs, request.seed, subject.blobs)
     model = load(program, subject)
     gear = program.gears[model.select_gear(sample.inputs)]
-    reference = Reference(load_unoptimised(subject), sample.inputs)
+    reference = Reference(load_unoptimised(subject), sample)
     if (names := [port.name for port in gear.outputs]) != list(reference.outputs):
         message = f"The model gives {names}, and the source {list(reference.outputs)}."
         raise Refusal.of("different_graph", message)
@@ -46,7 +49,10 @@ def verify(program: Program, subject: Subject, request: VerifyRequest) -> Verifi
 
 def _default_tolerance(program: Program) -> float:
     tasks = [task for plan in program.gears[0].plans() for task in plan.tasks]
-    dtypes = {dtype for task in tasks for step in task.steps for dtype in step.dtypes}
+    steps = [step for task in tasks for step in task.steps]
+    if any(program.ops[step.op].kind.startswith(_QUANTISING) for step in steps):
+        return _QUANTISED_TOLERANCE
+    dtypes = {dtype for step in steps for dtype in step.dtypes}
     return max((_TOLERANCES[t] for t in dtypes & _TOLERANCES.keys()), default=_FLOAT32_TOLERANCE)
 
 

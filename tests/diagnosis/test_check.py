@@ -6,6 +6,8 @@ from engines.diagnosis.check import check
 from tests.diagnosis.models import subject, three_causes
 from tests.support import build, faults, graph, node
 
+BETWEEN_HOSTS = {"pins": {"fc1": "host_cpu", "fc2": "host_cpu"}}
+
 
 def fallen(report):
     return sorted(name for fallback in report.fallbacks for name in fallback.nodes)
@@ -13,7 +15,7 @@ def fallen(report):
 
 @pytest.mark.parametrize("target", ["ascend310p3", "ascend910a", "ascend910b2"])
 @pytest.mark.parametrize(
-    "options", [{}, {"precision": "fp16"}, {"exclude_engines": ["vector", "aicpu"]}]
+    "options", [{}, {"precision": "fp16"}, {"exclude_engines": ["vector", "aicpu"]}, BETWEEN_HOSTS]
 )
 def test_it_names_the_fallbacks_that_a_compile_has(target, options):
     report = check(subject(three_causes(), target=target, **options))
@@ -80,6 +82,7 @@ def test_it_lists_the_inputs_and_the_sizes_that_are_missing():
         (graph({"x": [2]}, [node("a", "Relu", "x", engine="gpu")], "a"), {}),
         (three_causes(), {"exclude_engines": ["aicpu", "host_cpu"]}),
         (three_causes(), {"target": "ascend310"}),
+        (three_causes(), {"memory_budget": 1}),
         (three_causes(), {"precision": "fp8", "pins": {"fc3": "aicpu"}, "outputs": ["lost"]}),
     ],
 )

@@ -69,3 +69,10 @@ def test_one_node_says_why_it_has_its_engine_and_its_kernel():
     assert explain(source, "unused").why == ["It does not run: dead_code removed it."]
     with pytest.raises(UnknownNode, match="Did you mean 'apart'"):
         explain(source, "appart")
+
+
+def test_a_node_that_follows_its_neighbours_to_the_host_says_so():
+    answer = explain(subject(three_causes(), pins={"fc1": "host_cpu", "fc2": "host_cpu"}))
+    (moved,) = (each for each in answer.fallbacks if "act" in each.nodes)
+    assert (moved.engine, "between nodes on the host" in moved.cause) == ("host_cpu", True)
+    assert {"pins": {}} in [trial.options for trial in moved.trials]

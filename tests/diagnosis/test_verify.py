@@ -7,7 +7,7 @@ from engines.diagnosis.tuning import tune_precision
 from engines.diagnosis.verify import verify
 from engines.model.program import decode_program
 from schemas.accuracy import TuneRequest, VerifyRequest
-from schemas.problems import InvalidInputs
+from schemas.problems import InvalidInputs, RunFailed
 from tests.diagnosis.models import layers, subject, tensors, weights, with_planted_fault
 from tests.support import build, graph, node
 
@@ -133,6 +133,11 @@ def test_gears_loops_random_draws_text_and_pins_can_be_verified():
     for inputs in {}, tensors(x=weights(0, 1, 4)):
         answer = verified(model, {"inputs": inputs}, target="ascend310p3", **options)
         assert (answer.passed, answer.first_drift) == (True, None)
+
+
+def test_a_failure_on_seeded_inputs_says_that_they_were_seeded():
+    with pytest.raises(RunFailed, match="Random values for 'n'"):
+        verified(graph({"n": ("int32", [64])}, [node("ratio", "Div", "n n")], "ratio"))
 
 
 def test_a_misspelt_input_is_refused_and_not_drawn():
