@@ -19,6 +19,7 @@ from engines.model.program import decode_program
 from engines.model.views import summarize
 from engines.simulator.loaded import LoadedModel
 from engines.simulator.model_file import read_model_file, write_model_file
+from engines.timing.profile import describe_profile, encode_trace
 from npuforge import sources
 from npuforge.diagnosis import Answer, check_with_data
 from npuforge.errors import Refused
@@ -137,6 +138,14 @@ class LocalModel(BuiltModel):
     @refusing_as_a_service_would()
     def kernels(self, gear: int | None = None) -> str:
         return kernel_graph_text(decode_program(self._program), gear)
+
+    @refusing_as_a_service_would()
+    def profile(self, gear: int | None = None) -> Answer:
+        return describe_profile(decode_program(self._program), self.id, gear).model_dump()
+
+    @refusing_as_a_service_would()
+    def _trace(self, gear: int | None) -> bytes:
+        return encode_trace(decode_program(self._program), gear)
 
     @refusing_as_a_service_would()
     def _diagnose(self, route: str, query: dict[str, Any], body: Answer | None = None) -> Answer:

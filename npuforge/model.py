@@ -65,6 +65,17 @@ class BuiltModel(Diagnosable):
         """Write the model as one self-contained file."""
         write_file(path, self._file())
 
+    def save_trace(self, path: str | os.PathLike[str], gear: int | None = None) -> None:
+        """Write the profile's timeline as a file that Perfetto opens."""
+        write_file(path, [self._trace(gear)])
+
+    @abstractmethod
+    def profile(self, gear: int | None = None) -> Answer:
+        """Each kernel's estimated time, what bounds it, and its nodes."""
+
+    @abstractmethod
+    def _trace(self, gear: int | None) -> bytes: ...
+
     @abstractmethod
     def kernels(self, gear: int | None = None) -> str:
         """The kernel graph as text."""
@@ -97,6 +108,12 @@ class Model(BuiltModel):
 
     def kernels(self, gear: int | None = None) -> str:
         return self.connection.request("GET", f"{self.path}/kernels", params={"gear": gear}).text
+
+    def profile(self, gear: int | None = None) -> Answer:
+        return dict(self.connection.json("GET", f"{self.path}/profile", params={"gear": gear}))
+
+    def _trace(self, gear: int | None) -> bytes:
+        return self.connection.request("GET", f"{self.path}/trace", params={"gear": gear}).content
 
     def delete(self) -> None:
         self.connection.request("DELETE", self.path, repeatable=False)

@@ -34,6 +34,8 @@ class KernelProfile(TypedDict):
     """What it moves to and from the device's memory, past the L2 cache."""
     tile: list[int]
     """Rows, depth and columns on the cube; elements on a vector unit; otherwise empty."""
+    slices: int
+    """The parts in which it is timed to take the batch, so that they stay in the L2 cache."""
     nodes: list[str]
     """The user's nodes whose work it does."""
 

@@ -109,6 +109,8 @@ class Cost(Record):
     cores: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
     """The cores that it holds. 0 stands for all."""
     tile: tuple[Index, ...] = ()
+    slices: Index = 1
+    """The parts in which it is timed to take the batch, so that they stay in the L2 cache."""
 
 
 class Task(Record):

@@ -48,11 +48,11 @@ def moves_to_host(
         needed_on_device = {value for value in made if read_by.get(value, set()) - {number}}
         trips_us = _trips_us([read & made_on_host, made & read_on_host], target)
         device_us = sum(_device_us(kernel, target) for kernel in island)
+        # A view inside a kernel is a copy, which has no placement.
+        nodes = [n for k in island for n in k.nodes if n in placements]
+        nodes = [node for node in nodes if placements[node].engine.builder]
         host_us = _trips_us([read - made_on_host, needed_on_device], target) + sum(
-            duration_us(host_cost([node], (), target), target)
-            for kernel in island
-            for node in kernel.nodes
-            if placements[node].engine.builder
+            duration_us(host_cost([node], (), target), target) for node in nodes
         )
         if host_us + _LEAST_GAIN_US > device_us + trips_us:
             continue
@@ -61,10 +61,9 @@ def moves_to_host(
             f"take {device_us:.1f} us on the device and {trips_us:.1f} us in transfers, against "
             f"{host_us:.1f} us on the host"
         )
-        for node in (node for kernel in island for node in kernel.nodes):
+        for node in nodes:
             engine, refusals = placements[node]
-            if engine.builder:
-                moves[node] = Placement(host_cpu, (*refusals, Refused(engine.name, reason)))
+            moves[node] = Placement(host_cpu, (*refusals, Refused(engine.name, reason)))
     return moves
 
 

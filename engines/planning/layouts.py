@@ -126,6 +126,12 @@ class Layouts:
                 if port < len(job.task.reads) and tensor.layout == "ND":
                     key = job.task.reads[port], self._works_in[job]
                     readers.setdefault(key, []).append((job, port))
+
+        def time_us(cost: Cost, size: int) -> float:
+            """A tensor that fits in the L2 cache passes the memory once, whichever way."""
+            cached = 2 * size <= target.l2_mib << 20
+            return duration_us(replace(cost, memory_us=0.0) if cached else cost, target)
+
         before: dict[Job, list[Job]] = {}
         for (index, layout), ports in readers.items():
             tensor = plan.tensors[index]
@@ -134,14 +140,14 @@ class Layouts:
                 continue
             lane_bytes = _INSTRUCTIONS[layout] * size
             saved_us = sum(
-                duration_us(self._converting(job, lane_bytes * self._passes(job, port)), target)
-                - duration_us(job.cost, target)
+                time_us(self._converting(job, lane_bytes * self._passes(job, port)), size)
+                - time_us(job.cost, size)
                 for job, port in ports
             )
             if saved_us <= target.launch_us:
                 continue
             cost = streaming_cost(lane_bytes, tensor.type.nbytes + size, tensor.type.size, target)
-            if saved_us > duration_us(cost, target):
+            if saved_us > time_us(cost, size):
                 made = self._trans_data(ports, layout, size, cost, tables)
                 before.setdefault(ports[0][0], []).append(made)
         self._jobs = [each for job in self._jobs for each in (*before.get(job, ()), job)]
@@ -163,7 +169,9 @@ class Layouts:
         step = Step(tables.op(TransData()), name, [0], [source.dtype], [name])
         kernel, origins = f"TransData({source.name})", first.task.origins
         task = Task(kernel, "vector", [index], [result], [step], [1], cost, origins)
-        return Job(task, (), (), [source.type.nbytes, size], cost, first.label, [])
+        return Job(
+            task, (), [first.values[port]] * 2, [source.type.nbytes, size], cost, first.label, []
+        )
 
     def charge(self) -> None:
         """Add to each kernel's cost the padding that it moves and what it converts."""

@@ -30,6 +30,7 @@ OPTIMIZATIONS = {
     "concat_in_place": "Lets the producers of a Concat's parts write straight into its result.",
     "propagate_layouts": "Keeps tensors in NC1HWC0 and FRACTAL_NZ between the cube's kernels.",
     "order_for_memory": "Orders the tasks so that few bytes are alive at once.",
+    "slice_for_l2": "Times a batch that overflows the L2 cache as slices that stay in it.",
     "schedule_streams": "Spreads the tasks over streams, where that simulates faster than one.",
 }
 _NAMES_SHOWN = 8
@@ -105,7 +106,10 @@ class Planner:
             order := order_for_memory(plan, jobs, predecessors)
         ):
             jobs, predecessors = reordered(jobs, predecessors, order)
-        chosen = arrange(plan, jobs, predecessors, target, limit, concurrent)
+        may_slice = "slice_for_l2" in self.passes
+        chosen = arrange(
+            plan, jobs, predecessors, target, limit, concurrent=concurrent, may_slice=may_slice
+        )
         plan.tasks = chosen.apply()
         keys = [(job.task.engine, job.label) for job in chosen.jobs]
         for task, group in zip(plan.tasks, partitions(keys, chosen.predecessors), strict=True):

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from engines.model.program import Cost, Plan, Task
 from engines.planning.jobs import Job, reordered
+from engines.planning.residency import cached_costs
 from engines.planning.streams import Schedule, schedule
-from engines.timing.cache import saved_bytes
-from engines.timing.costs import duration_us, memory_us
+from engines.timing.costs import duration_us
 from engines.timing.timeline import demand_of, plan_latency_us
 from schemas.problems import InvalidGraph
 from schemas.targets import Target
@@ -41,12 +39,14 @@ def arrange(
     predecessors: list[list[int]],
     target: Target,
     limit: int | None,
+    *,
     concurrent: bool,
+    may_slice: bool,
 ) -> Arrangement:
     """Each label has its stream. The other tasks share one, unless more simulate faster."""
     labelled, free = _lanes(jobs, limit)
     lanes = [free[0] if job.label is None else labelled[job.label] for job in jobs]
-    costs = _cached_costs(plan, jobs, target)
+    costs = cached_costs(plan, jobs, target, may_slice)
     best = Arrangement(jobs, predecessors, _joined(lanes, predecessors), costs)
     if not concurrent or len(free) + len(labelled) < 2:
         return best
@@ -68,7 +68,7 @@ def arrange(
         order = sorted(range(len(jobs)), key=starts.__getitem__)
         moved, sources = reordered(jobs, predecessors, order)
         joined = _joined([lanes[index] for index in order], sources)
-        yield Arrangement(moved, sources, joined, _cached_costs(plan, moved, target))
+        yield Arrangement(moved, sources, joined, cached_costs(plan, moved, target, may_slice))
 
     to_beat = plan_latency_us(best.apply(), target) * _WORTHWHILE
     for candidate in candidates():
@@ -96,16 +96,6 @@ def _lanes(jobs: Sequence[Job], limit: int | None) -> tuple[dict[str, int], rang
 def _joined(lanes: Sequence[int], predecessors: Sequence[Sequence[int]]) -> Schedule:
     numbers: dict[int, int] = {}
     return schedule([numbers.setdefault(lane, len(numbers)) for lane in lanes], predecessors)
-
-
-def _cached_costs(plan: Plan, jobs: Sequence[Job], target: Target) -> list[Cost]:
-    kept = {number for number, buffer in enumerate(plan.buffers) if buffer.kind == "output"}
-    saved = saved_bytes([job.traffic(plan) for job in jobs], kept, target)
-    byte_us = memory_us(1, target)
-    return [
-        replace(job.cost, memory_us=max(job.cost.memory_us - nbytes * byte_us, 0.0))
-        for job, nbytes in zip(jobs, saved, strict=True)
-    ]
 
 
 class _Lister(NamedTuple):

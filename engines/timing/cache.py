@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from schemas.targets import Target
-
 
 class Traffic(NamedTuple):
     """One task's loads and stores, each as a buffer and a number of bytes."""
@@ -13,13 +11,12 @@ class Traffic(NamedTuple):
     stores: list[tuple[int, int]]
 
 
-def saved_bytes(tasks: Sequence[Traffic], kept: Collection[int], target: Target) -> list[int]:
+def saved_bytes(tasks: Sequence[Traffic], kept: Collection[int], capacity: int) -> list[int]:
     """For each task in launch order, the bytes that never reach the memory.
 
     A buffer stays in the cache as far as the traffic since its last use has left room. What all
     its readers find there is never written back, unless it is one of those that must be `kept`.
     """
-    capacity = target.l2_mib << 20
     flowed = 0
     last_used: dict[int, int] = {}
     missed: dict[int, float] = {}

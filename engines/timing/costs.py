@@ -216,7 +216,8 @@ def _epilogue_bytes(nodes: Sequence[Node]) -> float:
     on_the_cube: set[Node | None] = set()
     for node in nodes:
         kind, operands = type(node.op), node.operands
-        free = kind is Relu or (kind is Add and any(value.constant for value in operands))
+        bias = kind is Add and any(value.constant for value in operands)
+        free = bias or kind is Relu or node.op.unit in ("view", "move")
         if free and any(value.producer in on_the_cube for value in operands):
             on_the_cube.add(node)
         elif node.op.unit != "move":

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from engines.model.program import Program, Task
 from engines.model.views import pick_gear
 from engines.timing.costs import memory_us
@@ -62,13 +64,14 @@ def _row(
         cores=cost.cores or unit_of(task.engine, target)[1],
         memory_bytes=round(min(cost.memory_us / memory_us(1, target), 2**63 - 1)),
         tile=list(cost.tile),
+        slices=cost.slices,
         nodes=[program.node_names[origin] for origin in task.origins],
     )
 
 
-def trace_of(program: Program, profile: Profile, gear: int | None = None) -> dict[str, Any]:
+def encode_trace(program: Program, gear: int | None = None) -> bytes:
     """Chrome's trace events: a process for each submodel, and a thread for each stream."""
-    submodels = pick_gear(program, gear).submodels
+    submodels, profile = pick_gear(program, gear).submodels, describe_profile(program, "", gear)
     events: list[dict[str, Any]] = []
 
     def name(kind: str, process: int, thread: int, text: str) -> None:
@@ -100,4 +103,4 @@ def trace_of(program: Program, profile: Profile, gear: int | None = None) -> dic
     for transfer in profile.transfers:
         process = len(submodels) if transfer["submodel"] is None else transfer["submodel"] + 1
         span("transfer", "link", process, thread(process, None), transfer)
-    return {"displayTimeUnit": "ns", "traceEvents": events}
+    return msgspec.json.encode({"displayTimeUnit": "ns", "traceEvents": events})

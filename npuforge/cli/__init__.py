@@ -13,6 +13,7 @@ COMMANDS = [
     ("serve", "serve", "Start the service."),
     ("compile", "compile", "Compile a model, and report where each node runs."),
     ("run", "run", "Run a model on the simulator."),
+    ("profile", "profile", "Show where a model's estimated time goes."),
     ("kernels", "kernels", "Print a model's kernel graph."),
     ("ops", "ops", "List the ops, and write, register and roll back custom ones."),
     ("check", "explain", "List all that would not compile or would fall back, without building."),

@@ -196,6 +196,10 @@ _COMPILE_FLAGS = [
         metavar="PASS",
         help="Leave out a pass, or 'all'.",
     ),
+    _flag("--optimize-for", "optimize_for", metavar="GOAL", help="latency (default) or memory."),
+    _flag(
+        "--memory-budget", "memory_budget", type=int, metavar="BYTES", help="A limit on the arena."
+    ),
     _flag("--max-streams", "max_streams", type=int, help="An upper limit on the streams."),
     _flag(
         "--deployment",

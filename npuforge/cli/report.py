@@ -44,12 +44,17 @@ def describe_type(dtype: object, shape: Iterable[int | None] | None) -> str:
     return f"{dtype}[{sizes}]"
 
 
+def describe_estimate(figures: dict[str, Any]) -> str:
+    state = "calibrated" if figures["calibrated"] else "not calibrated"
+    return f"{in_time(figures['estimated_latency_us'])} (estimated; the target is {state})"
+
+
 def _facts(model_id: str, model: dict[str, Any]) -> Iterable[tuple[str, str]]:
     yield "model", model_id
     for side in "inputs", "outputs":
         ports = [f"{p['name']}: {describe_type(p['dtype'], p['shape'])}" for p in model[side]]
         yield side, some_of(ports)
-    yield "latency", f"{in_time(model['estimated_latency_us'])} (estimated)"
+    yield "latency", describe_estimate(model)
     arena, bound = in_bytes(model["arena_bytes"]), in_bytes(model["arena_lower_bound_bytes"])
     yield (
         "memory",

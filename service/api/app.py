@@ -3,7 +3,7 @@
 from fastapi import APIRouter, FastAPI
 from starlette.types import ASGIApp
 
-from service.api import blobs, compile, diagnosis, farm, health, jobs, models, ops
+from service.api import blobs, compile, diagnosis, farm, health, jobs, models, ops, profiles
 from service.api.guard import Guard
 from service.api.openapi import complete_openapi
 from service.api.problems import answer_errors_as_problems
@@ -18,6 +18,7 @@ ROUTERS: list[APIRouter] = [
     compile.router,
     blobs.router,
     models.router,
+    profiles.router,
     diagnosis.router,
     jobs.router,
     ops.router,
