@@ -45,7 +45,7 @@ class BuildDiff(Schema):
 class SweepRequest(StoredRequest):
     vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Values by option; `dims.batch` names one entry of an option. Every combination is built.
-    By default, every target."""
+    By default every target, or every precision where `options` name the target."""
 
 
 class SweepRow(Schema):

@@ -104,6 +104,9 @@ class _Explainer:
             explanation.trials = self._cures([name])
         return explanation
 
+    def _does_cube_work(self, index: int) -> bool:
+        return any(index in node.origins and node.op.unit == "cube" for node in self._placements)
+
     def _causes_of(self, index: int) -> list[Cause]:
         return [cause for cause in self._causes if index in cause.origins]
 
@@ -115,18 +118,20 @@ class _Explainer:
         if pattern := row.get("recognised_as"):
             yield f"It was recognised as part of {pattern}."
         if engine == "local":
-            yield "It needs no task: its result is a view of its input."
+            yield "It needs no task: its result lies in the same bytes as its inputs."
             return
         if pin:
             yield f"It runs on {engine}, to which it is pinned."
         elif engine in FALLBACK_ENGINES and (causes := self._causes_of(index)):
             yield f"It falls back to {engine}."
             yield from (cause.describe(self._front).cause for cause in causes)
+        elif engine == "aicore" and not self._does_cube_work(index):
+            yield "It is vector work, which runs on aicore as part of a cube op's kernel."
         else:
             yield f"It runs on {engine}, the first engine in the order of placement to take it."
             yield from (f"Not on {each['engine']}: {each['reason']}." for each in row["rejected"])
         if fused_with:
-            yield f"It shares the kernel '{row['kernel']}' with {len(fused_with)} other node(s)."
+            yield f"It is fused into the kernel '{row['kernel']}'."
         for miss in row.get("not_fused", []):
             yield f"Not fused by {miss['by']}: {miss['reason'].rstrip('.')}."
         if not fused_with and "not_fused" not in row:

@@ -1,15 +1,16 @@
 """The unoptimised graph's tensors for one sample."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from engines.diagnosis.errors import is_numeric
-from engines.diagnosis.samples import Sample
+from engines.diagnosis.samples import Sample, make_sample
 from engines.diagnosis.subject import Subject, top_level
-from engines.ir.dtypes import Array
+from engines.ir.dtypes import FLOAT_TYPES, Array, dtype_of
 from engines.ir.types import Shape
 from engines.model.program import Program, Step, Task, decode_program
 from engines.simulator.loaded import LoadedModel
@@ -50,21 +51,16 @@ class Reference:
     """They lie in a file, since together they are many times the size of the arena."""
 
     def __init__(self, unoptimised: LoadedModel, sample: Sample) -> None:
+        self.sample = sample
         self.writer: dict[str, str] = {}
         """The user's node for each tensor that is held."""
         self._stored: dict[str, _Stored] = {}
         self._nodes = set(unoptimised.program.node_names)
+        # A source that was cut at the model's outputs has lost the inputs that nothing reads.
+        taken = {port.name for port in unoptimised.program.gears[0].inputs}
+        inputs = {name: array for name, array in sample.inputs.items() if name in taken}
         with tempfile.TemporaryFile() as self._file:
-            try:
-                self.outputs = unoptimised.run(sample.inputs, observe=self._keep).outputs
-            except RunFailed as failure:
-                if not sample.seeded:
-                    raise
-                drawn = ", ".join(f"'{name}'" for name in sample.seeded)
-                message = f"Random values for {drawn} may not suit the graph. Give real ones."
-                raise RunFailed(
-                    *failure.faults, Fault(code="seeded_inputs", message=message)
-                ) from None
+            self.outputs = unoptimised.run(inputs, observe=self._keep).outputs
             self._file.write(b"\0")  # An empty file cannot be mapped.
             self._file.flush()
             self._bytes = np.memmap(self._file, mode="r")
@@ -81,3 +77,26 @@ class Reference:
                 self.writer.setdefault(name, top_level(step.node, self._nodes))
                 self._stored[name] = _Stored(self._file.tell(), array.dtype, array.shape)
                 self._file.write(array.tobytes())
+
+
+def reference_for(
+    model: LoadedModel, unoptimised: LoadedModel, given: Mapping[str, Array], seed: int
+) -> Reference:
+    """Seeded inputs that only fail, or give NaN, would prove nothing, so they are drawn again."""
+    sample = make_sample(model.program, given, seed)
+    model.select_gear(sample.inputs)
+    if not sample.seeded:
+        return Reference(unoptimised, sample)
+    with suppress(RunFailed):
+        reference = Reference(unoptimised, sample)
+        floats = (each for each in reference.outputs.values() if dtype_of(each) in FLOAT_TYPES)
+        if not any(np.isnan(each).any() for each in floats):
+            return reference
+    try:
+        return Reference(unoptimised, make_sample(model.program, given, seed, positive=True))
+    except RunFailed as failure:
+        if failure.faults[0].code != "kernel_failed":
+            raise
+        drawn = ", ".join(f"'{name}'" for name in sample.seeded)
+        message = f"Random values for {drawn} may not suit the graph. Give real ones."
+        raise RunFailed(*failure.faults, Fault(code="seeded_inputs", message=message)) from None

@@ -18,8 +18,10 @@ class Sample(NamedTuple):
     seeded: list[str]
 
 
-def make_sample(program: Program, given: Mapping[str, Tensor], seed: int, blobs: Blobs) -> Sample:
-    inputs = decode_inputs(given, blobs)
+def make_sample(
+    program: Program, inputs: Mapping[str, Array], seed: int, *, positive: bool = False
+) -> Sample:
+    """`positive` draws suit logarithms, roots and divisors."""
 
     def fits(gear: Gear) -> bool:
         return all(inputs[p.name].shape == p.shape for p in gear.inputs if p.name in inputs)
@@ -28,11 +30,11 @@ def make_sample(program: Program, given: Mapping[str, Tensor], seed: int, blobs:
     gear = next(filter(fits, [largest, *program.gears]), largest)
     generator = np.random.default_rng(seed)
     drawn = {
-        port.name: _draw(port, generator)
+        port.name: _draw(port, generator, positive)
         for port in gear.inputs
         if port.name not in inputs and port.default is None and port.dtype in NUMPY_TYPES
     }
-    return Sample(inputs | drawn, list(drawn))
+    return Sample({**inputs, **drawn}, list(drawn))
 
 
 def decode_inputs(given: Mapping[str, Tensor], blobs: Blobs) -> dict[str, Array]:
@@ -48,15 +50,19 @@ def decode_inputs(given: Mapping[str, Tensor], blobs: Blobs) -> dict[str, Array]
     return inputs
 
 
-def _draw(port: PortRecord, generator: np.random.Generator) -> Array:
+def _draw(port: PortRecord, generator: np.random.Generator, positive: bool) -> Array:
     """Wide integers are 0 or 1, which is valid as a token, an index and a mask alike."""
     values: Array
     if port.dtype in FLOAT_TYPES or port.dtype.startswith("complex"):
-        values = generator.standard_normal(port.shape)
+        values = (
+            generator.uniform(0.1, 0.9, port.shape)
+            if positive
+            else generator.normal(size=port.shape)
+        )
     elif port.dtype in ("int8", "uint8"):
-        values = generator.integers(0, 256, port.shape)
+        values = generator.integers(int(positive), 256, port.shape)
     else:
-        values = generator.integers(0, 2, port.shape)
+        values = generator.integers(int(positive), 2, port.shape)
     values = np.asarray(values)
     return (values.astype(str) if port.dtype == "string" else values).astype(
         NUMPY_TYPES[port.dtype]

@@ -6,7 +6,7 @@ The API process imports it, so it imports nothing of the compiler.
 from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from schemas.comparison import Sweep, SweepRow
 from schemas.options import Options
@@ -14,6 +14,7 @@ from schemas.problems import Refusal, suggest
 from schemas.report import ModelSummary
 
 MAX_COMBINATIONS = 256
+_PRECISIONS = get_args(Options.model_fields["precision"].annotation)
 
 
 class Combination(NamedTuple):
@@ -24,7 +25,8 @@ class Combination(NamedTuple):
 def combinations(
     options: Mapping[str, Any], vary: Mapping[str, Sequence[Any]], targets: Collection[str]
 ) -> list[Combination]:
-    vary = vary or {"target": list(targets)}
+    if not vary:
+        vary = {"precision": _PRECISIONS} if "target" in options else {"target": list(targets)}
     for name in (key.partition(".")[0] for key in vary):
         if name not in Options.model_fields:
             message = f"There is no option '{name}' to vary.{suggest(name, Options.model_fields)}"

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from engines.diagnosis.errors import magnitude
-from engines.diagnosis.reference import Reference, load, load_unoptimised
-from engines.diagnosis.samples import make_sample
+from engines.diagnosis.reference import load, load_unoptimised, reference_for
+from engines.diagnosis.samples import decode_inputs
 from engines.diagnosis.subject import Subject, fallen_back, rows_of
 from engines.diagnosis.verify import Comparison
 from engines.importers.ordering import order_nodes
@@ -54,7 +54,9 @@ def tune_precision(
         before=before.attempt,
         after=after.attempt,
         builds=tuner.builds,
-        seeded=list(dict.fromkeys(name for each in tuner.samples for name in each.seeded)),
+        seeded=list(
+            dict.fromkeys(name for each in tuner.references for name in each.sample.seeded)
+        ),
     )
 
 
@@ -66,11 +68,11 @@ class _Tuner:
         own = subject.options.get("precision", "origin")
         self._precision = request.precision or ("fp16" if own == "origin" else own)
         unoptimised = load_unoptimised(subject)
-        self.samples = [
-            make_sample(unoptimised.program, given, request.seed + index, subject.blobs)
-            for index, given in enumerate(request.samples or [{}])
+        samples = [decode_inputs(given, subject.blobs) for given in request.samples or [{}]]
+        self.references = [
+            reference_for(unoptimised, unoptimised, given, seed)
+            for seed, given in enumerate(samples, request.seed)
         ]
-        self._references = [Reference(unoptimised, each) for each in self.samples]
         graph = subject.model.graph
         self._nodes = [graph.nodes[index] for index in order_nodes(graph, [])]
         self._running: set[str] = set()
@@ -90,9 +92,9 @@ class _Tuner:
         model = load(decode_program(build.program), self._subject)
         self._running.update(row["node"] for row in rows_of(build) if row["engine"])
         outputs, errors = [], dict[str, float]()
-        for sample, reference in zip(self.samples, self._references, strict=True):
+        for reference in self.references:
             comparison = Comparison(model.program, reference, self._request.tolerance)
-            run = model.run(sample.inputs, observe=comparison.observe if watch else None)
+            run = model.run(reference.sample.inputs, observe=comparison.observe if watch else None)
             outputs += comparison.outputs(run.outputs)
             for name, found in comparison.tensors.items():
                 errors[name] = max(errors.get(name, 0), _or_infinite(found.relative_error))
@@ -135,12 +137,12 @@ class _Tuner:
         """The nodes that read or write a tensor which fp16 cannot hold."""
         large = {
             name
-            for reference in self._references
+            for reference in self.references
             for name in reference.writer
             if "float" in reference[name].dtype.name and magnitude(reference[name]) > _LARGEST_FP16
         }
-        found = {reference.writer.get(name) for reference in self._references for name in large}
-        held = self._references[0].writer
+        found = {reference.writer.get(name) for reference in self.references for name in large}
+        held = self.references[0].writer
         for node in self._nodes:
             if not large.isdisjoint(node.reads):
                 found.add(node.name)
@@ -155,7 +157,7 @@ class _Tuner:
             incoming = max((errors.get(name, 0) for name in node.reads), default=0)
             outgoing = max(errors.setdefault(name, incoming) for name in node.outputs)
             added[node.name] = outgoing - incoming if outgoing > incoming else 0
-        watched = self._references[0].writer
+        watched = self.references[0].writer
         blame: dict[str, float] = {}
         for node in reversed(self._nodes):
             suspicion = max(added[node.name], *(blame.get(name, 0) for name in node.outputs))

@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 
 from engines.diagnosis.errors import HIDING, LOWEST_FLOAT, distance, is_numeric, magnitude
-from engines.diagnosis.reference import Reference, load, load_unoptimised
-from engines.diagnosis.samples import make_sample
+from engines.diagnosis.reference import Reference, load, load_unoptimised, reference_for
+from engines.diagnosis.samples import decode_inputs
 from engines.diagnosis.subject import Subject, top_level
 from engines.ir.dtypes import FLOAT_TYPES, Array, dtype_of
 from engines.model.program import Program, Step, Task
@@ -23,11 +23,10 @@ _QUANTISED_TOLERANCE = 1e-1
 
 def verify(program: Program, subject: Subject, request: VerifyRequest) -> Verification:
     """`subject` is what the model should equal. The model itself is run as it was built."""
-    sample = make_sample(program, request.inputs, request.seed, subject.blobs)
-    model = load(program, subject)
-    gear = program.gears[model.select_gear(sample.inputs)]
-    reference = Reference(load_unoptimised(subject), sample)
-    if (names := [port.name for port in gear.outputs]) != list(reference.outputs):
+    model, given = load(program, subject), decode_inputs(request.inputs, subject.blobs)
+    reference = reference_for(model, load_unoptimised(subject), given, request.seed)
+    sample = reference.sample
+    if (names := [port.name for port in program.gears[0].outputs]) != list(reference.outputs):
         message = f"The model gives {names}, and the source {list(reference.outputs)}."
         raise Refusal.of("different_graph", message)
     tolerance = _default_tolerance(program) if request.tolerance is None else request.tolerance

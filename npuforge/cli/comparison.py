@@ -125,7 +125,8 @@ def _vary(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) ->
     multiple=True,
     metavar="OPTION=A,B",
     callback=_vary,
-    help="Values to try; dims.NAME is one dimension. By default, every target.",
+    help="Values to try; dims.NAME is one dimension. By default every target, or with "
+    "--target every precision.",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
 @compile_flags

@@ -135,9 +135,16 @@ def test_gears_loops_random_draws_text_and_pins_can_be_verified():
         assert (answer.passed, answer.first_drift) == (True, None)
 
 
+def test_seeded_inputs_that_prove_nothing_are_drawn_again():
+    for inputs, op in ({"x": [64]}, "Pow"), ({"x": ("int32", [64])}, "Div"):
+        answer = verified(graph(inputs, [node("y", op, "x x")], "y"))
+        assert (answer.passed, answer.first_overflow) == (True, None)
+
+
 def test_a_failure_on_seeded_inputs_says_that_they_were_seeded():
-    with pytest.raises(RunFailed, match="Random values for 'n'"):
-        verified(graph({"n": ("int32", [64])}, [node("ratio", "Div", "n n")], "ratio"))
+    model = graph({"x": [6], "n": ("int64", [2])}, [node("y", "Reshape", "x n")], "y")
+    with pytest.raises(RunFailed, match="Random values for 'x', 'n'"):
+        verified(model)
 
 
 def test_a_misspelt_input_is_refused_and_not_drawn():
