@@ -15,7 +15,7 @@ from schemas.targets import Target
 
 FLOATS = HALF_TYPES | {"float32"}
 """The types among which a precision chooses. float64 was asked for on purpose."""
-_LONGEST_WAY = 6
+_LONGEST_WAY = 4
 """Nodes that are searched between a sum and the square that it adds up."""
 _SUMS = (Reduce, AveragePool, GlobalAveragePool)
 
@@ -30,7 +30,7 @@ def sensitive_nodes(graph: Graph, half: str | None, target: Target) -> set[Node]
     for node in graph.nodes:
         if half:
             sources.update(_lossy(node, half))
-        if isinstance(node.op, _SUMS) and (half or node.operands[0].dtype in HALF_TYPES):
+        if isinstance(node.op, _SUMS):
             sources.update(_squares_summed(node, half))
     if not sources:
         return sources
@@ -86,8 +86,11 @@ def _out_of_range(value: Value, half: str) -> bool:
 
 
 def _is_square(node: Node) -> bool:
-    op = node.op
-    return isinstance(op, Pow) or (isinstance(op, Mul) and node.inputs[0] is node.inputs[1])
+    """Also the product of two like tensors, which may be one that was computed twice."""
+    if not isinstance(node.op, Mul):
+        return isinstance(node.op, Pow)
+    left, right = node.operands
+    return left.type == right.type and not (left.constant or right.constant)
 
 
 def _squares_a_sum(node: Node) -> bool:
@@ -97,18 +100,20 @@ def _squares_a_sum(node: Node) -> bool:
 
 
 def _squares_summed(total: Node, half: str | None) -> list[Node]:
-    """The way from a sum back to the squares, or exponentials, that it adds up."""
-    if isinstance(total.op, ReduceSumSquare | ReduceL2):
-        return [total]
-    way = [total]
-    while len(way) <= _LONGEST_WAY:
-        varying = [value for value in way[-1].operands if not value.constant]
-        node = varying[0].producer if len(varying) == 1 else None
-        if node is None or isinstance(node.op, Cast):
-            break
-        way.append(node)
-        if _is_square(node) or (half and isinstance(node.op, Exp)):
-            return way
-        if not node.op.elementwise and node.op.unit not in ("view", "move"):
-            break
-    return []
+    """A sum, and the ways back to the squares or exponentials that it adds up."""
+    way = _way_to_squares(total.operands[0], half, _LONGEST_WAY)
+    if way or isinstance(total.op, ReduceSumSquare | ReduceL2):
+        way.append(total)
+    return way if half or any(node.outputs[0].dtype in HALF_TYPES for node in way) else []
+
+
+def _way_to_squares(value: Value, half: str | None, steps: int) -> list[Node]:
+    node = value.producer
+    if node is None or value.dtype not in FLOATS or not steps:
+        return []
+    if not node.op.elementwise and node.op.unit not in ("view", "move"):
+        return []
+    way = [
+        each for source in node.operands[:3] for each in _way_to_squares(source, half, steps - 1)
+    ]
+    return [*way, node] if way or _is_square(node) or (half and isinstance(node.op, Exp)) else []

@@ -83,6 +83,8 @@ NORMS = {
     "i = Reciprocal(r); y = Mul(x, i)",
     "moments": "mu = ReduceMean(x, #[-1]); sq = Mul(x, x); m2 = ReduceMean(sq, #[-1]);"
     "mm = Mul(mu, mu); v = Sub(m2, mm); s = Add(v, #1e-6); r = Sqrt(s); y = Div(x, r)",
+    "computed twice": "a = Neg(x); b = Neg(x); sq = Mul(a, b); k = Greater(x, #-1000);"
+    "m = Where(k, sq, x); v = ReduceMean(m, #[-1]); s = Add(v, #1e-6); r = Sqrt(s); y = Div(x, r)",
     "length": "sq = Mul(x, x); f = Reshape(sq, #[2, 1, 4]); v = ReduceSum<keepdims=0>(f, #[-1]);"
     "r = Sqrt(v); s = Max(r, #1e-7); y = Div(x, s)",
 }
