@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 import ml_dtypes
 import numpy as np
 
-from engines.diagnosis.errors import HIDING, LOWEST_FLOAT, distance, is_numeric, magnitude
+from engines.diagnosis.errors import HIDING, LOWEST_FLOAT, as_reals, distance, is_numeric, magnitude
 from engines.diagnosis.reference import Reference, load, load_unoptimised, reference_for
 from engines.diagnosis.samples import decode_inputs
 from engines.diagnosis.subject import Subject, top_level
-from engines.ir.dtypes import FLOAT_TYPES, Array, dtype_of
+from engines.ir.dtypes import FLOAT_TYPES, HALF_TYPES, Array, dtype_of
+from engines.ir.source import SourceGraph
 from engines.model.program import Program, Step, Task
 from schemas.accuracy import Overflow, TensorError, Verification, VerifyRequest
 from schemas.problems import Refusal
@@ -41,7 +42,7 @@ def verify(program: Program, subject: Subject, request: VerifyRequest) -> Verifi
         compared=len(comparison.tensors.keys() | set(names)),
         outputs=outputs,
         first_drift=next(drifts, None),
-        first_overflow=comparison.overflow or comparison.shared_overflow,
+        first_overflow=comparison.first_overflow(subject.model.graph),
         tensors=tensors if request.all_tensors else [],
     )
 
@@ -55,14 +56,21 @@ def _default_tolerance(program: Program) -> float:
     return max((_TOLERANCES[t] for t in dtypes & _TOLERANCES.keys()), default=_FLOAT32_TOLERANCE)
 
 
+def _count_beyond(array: Array, dtype: str) -> int:
+    """The finite elements, masks aside, that a type cannot hold."""
+    values = as_reals(array)
+    beyond = np.abs(values) > float(ml_dtypes.finfo(dtype).max)
+    return int((beyond & np.isfinite(values) & (values > HIDING)).sum())
+
+
 class Comparison:
     """Watches one run of a built model."""
 
     def __init__(self, program: Program, reference: Reference, tolerance: float) -> None:
         self.tensors: dict[str, TensorError] = {}
         """In the order in which they were computed."""
-        self.overflow: Overflow | None = None
-        self.shared_overflow: Overflow | None = None
+        self._overflow: Overflow | None = None
+        self._shared_overflow: Overflow | None = None
         """The first that the unoptimised graph has too."""
         self._program = program
         self._nodes = set(program.node_names)
@@ -80,7 +88,7 @@ class Comparison:
             if tensor in self._reference.writer and tensor not in self.tensors:
                 expected = self._reference[tensor]
                 self.tensors[tensor] = self._measure(tensor, task.kernel, dtype, array, expected)
-                if not self.overflow and dtype in FLOAT_TYPES and array.shape == expected.shape:
+                if not self._overflow and dtype in FLOAT_TYPES and array.shape == expected.shape:
                     self._note_overflow(self.tensors[tensor], inputs, array, expected)
 
     def outputs(self, outputs: Mapping[str, Array]) -> list[TensorError]:
@@ -90,6 +98,33 @@ class Comparison:
             expected = self._reference.outputs[name]
             errors.append(self._measure(name, kernel, dtype_of(array), array, expected, final=True))
         return errors
+
+    def first_overflow(self, graph: SourceGraph) -> Overflow | None:
+        """A fused kernel overflows only as it stores. Go back to where the values outgrew it."""
+        overflow = self._overflow
+        if overflow is None or overflow.dtype not in HALF_TYPES:
+            return overflow or self._shared_overflow
+        if overflow.node != self._reference.writer.get(overflow.tensor):
+            return overflow
+        largest = float(ml_dtypes.finfo(overflow.dtype).max)
+        producers = {name: node for node in graph.nodes for name in node.outputs if name}
+        pending, seen = [overflow.tensor], {overflow.tensor}
+        while pending:
+            name = pending.pop()
+            if name in self._reference.writer:
+                compared = self.tensors.get(name)
+                if compared and compared.dtype != overflow.dtype:
+                    continue
+                if (reached := magnitude(self._reference[name])) <= largest:
+                    continue
+                pending.clear()
+                overflow.tensor, overflow.node = name, self._reference.writer[name]
+                overflow.reference_magnitude = reached
+                overflow.elements = _count_beyond(self._reference[name], overflow.dtype)
+            if name in producers:
+                pending += (each for each in producers[name].inputs if each not in seen)
+                seen.update(pending)
+        return overflow
 
     def _measure(
         self,
@@ -131,24 +166,21 @@ class Comparison:
             in_reference=not own.any(),
         )
         if own.any():
-            self.overflow = overflow
-        elif not self.shared_overflow and not np.isfinite(expected).all():
+            self._overflow = overflow
+        elif not self._shared_overflow and not np.isfinite(expected).all():
             starts_here = all(np.isfinite(each).all() for each in inputs if is_numeric(each))
-            self.shared_overflow = overflow if starts_here else None
+            self._shared_overflow = overflow if starts_here else None
 
     def _note_clipping(self, task: Task, name: str, source: Array, dtype: str) -> None:
         """A cast clips what its type cannot hold. The node to blame is the one that wanted it."""
-        values = source.astype(np.float32, copy=False)
-        beyond = np.abs(values) > float(ml_dtypes.finfo(dtype).max)
-        clipped = int((beyond & np.isfinite(values) & (values > HIDING)).sum())
-        if clipped and not self.overflow:
-            self.overflow = Overflow(
+        if not self._overflow and (clipped := _count_beyond(source, dtype)):
+            self._overflow = Overflow(
                 tensor=name.removesuffix(f":{dtype}"),
                 node=self._first_reader(name),
                 kernel=task.kernel,
                 dtype=dtype,
                 elements=clipped,
-                reference_magnitude=magnitude(values),
+                reference_magnitude=magnitude(source),
                 in_reference=False,
             )
 

@@ -77,8 +77,12 @@ def test_looking_does_not_change_the_result():
     assert watched.outputs["c"].tobytes() == built.run({"x": x})["c"].tobytes()
 
 
-def test_the_first_overflow_is_named():
-    answer = verified(layers(3, inserted={1: OVERFLOW}), precision="fp16")
+@pytest.mark.parametrize("between", [[], ["Neg"], ["Abs", "Flatten", "Neg"]])
+def test_the_first_overflow_is_named_wherever_its_kernel_stores_it(between):
+    names = ["huge", *between]
+    chain = [node(op, op, source) for source, op in zip(names, between, strict=False)]
+    planted = [*OVERFLOW[:2], *chain, node("mix", "MatMul", f"{names[-1]} eye", "out")]
+    answer = verified(layers(3, inserted={1: planted}), precision="fp16")
     assert (answer.first_overflow.node, answer.first_overflow.tensor) == ("blow_up", "huge")
     assert answer.first_overflow.reference_magnitude > 65504
     assert not answer.passed
