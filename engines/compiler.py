@@ -99,9 +99,8 @@ def compile_model(
         note_custom_ops(rows[-1], front.importer.custom_ops)
 
     on_stage("verify")
-    program = Program(
-        FORMAT, model.graph.name, target.model_dump(), names, tables.ops, tables.constants, gears
-    )
+    name = chosen.name or model.graph.name
+    program = Program(FORMAT, name, target.model_dump(), names, tables.ops, tables.constants, gears)
     try:
         verify(program)
     except InvalidModel as error:

@@ -4,11 +4,14 @@ import json
 import mmap
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from engines.catalog.isolation import Isolation
 from engines.catalog.store import OpStore
@@ -27,7 +30,8 @@ from npuforge.model import BuiltModel, Run
 from npuforge.tensors import Arrays
 from npuforge.uploads import digest_of
 from schemas.graph import Source
-from schemas.problems import Refusal, UnknownBlob
+from schemas.problems import Refusal, UnknownBlob, validation_faults
+from schemas.targets import Target
 
 
 @contextmanager
@@ -49,12 +53,16 @@ class LocalCompiler:
     """Compiles, checks and sweeps as `Client` does. Its blobs are the user's own files."""
 
     def __init__(
-        self, on_stage: Callable[[str], None] | None = None, plugins: Path | None = None
+        self,
+        on_stage: Callable[[str], None] | None = None,
+        plugins: Path | None = None,
+        targets: Mapping[str, Target] | None = None,
     ) -> None:
         store = OpStore(plugins, Isolation(start_method="fork"))
         for error in store.initialize().errors:
             print(f"The plug-in {error.file!r} was not loaded: {error.message!r}", file=sys.stderr)
         self.toolchain = Toolchain.builtin().with_custom(store.snapshot.entries)
+        self.toolchain = replace(self.toolchain, targets=targets or self.toolchain.targets)
         self._on_stage = on_stage or (lambda stage: None)
         self._blobs: dict[str, memoryview] = {}
         self.built: dict[str, tuple[bytes, Subject | None]] = {}
@@ -165,3 +173,18 @@ class LocalModel(BuiltModel):
         blobs, catalog = self._compiler.blobs, self._compiler.toolchain.catalog
         with refusing_as_a_service_would():
             yield from write_model_file(decode_program(self._program), blobs, catalog)
+
+    def _onnx(
+        self, options: dict[str, Any], data_file: str | None, data: bool
+    ) -> Iterator[bytes | memoryview]:
+        from engines.exporters.export import export_onnx
+        from schemas.exports import ExportOptions
+
+        blobs, catalog = self._compiler.blobs, self._compiler.toolchain.catalog
+        with refusing_as_a_service_would():
+            try:
+                chosen = ExportOptions(**options)
+            except ValidationError as error:
+                raise Refusal(*validation_faults(error)) from None
+            file = export_onnx(decode_program(self._program), blobs, catalog, chosen)
+            yield from file.data() if data else file.chunks(data_file)

@@ -2,13 +2,15 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npuforge.connection import Connection
 from npuforge.diagnosis import Answer, Diagnosable
+from npuforge.errors import Refused
 
 if TYPE_CHECKING:
     from npuforge.tensors import Arrays
@@ -35,6 +37,26 @@ def write_file(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryview
     finally:
         if not is_special:
             draft.unlink(missing_ok=True)
+
+
+def write_onnx_files(
+    path: str | os.PathLike[str],
+    chunks: Callable[[str | None, bool], Iterable[bytes | memoryview]],
+    external_data: bool,
+) -> list[Path]:
+    """`chunks(data_file, data)` gives the model, or with `data` the weights that it leaves out."""
+    model, data = Path(path), Path(f"{os.fspath(path)}.data")
+    if not external_data:
+        try:
+            write_file(model, chunks(None, False))
+            return [model]
+        except Refused as refusal:
+            if "needs_data_file" not in refusal.codes:
+                raise
+    outline = list(chunks(data.name, False))
+    write_file(data, chunks(data.name, True))
+    write_file(model, outline)
+    return [model, data]
 
 
 class BuiltModel(Diagnosable):
@@ -65,6 +87,19 @@ class BuiltModel(Diagnosable):
         """Write the model as one self-contained file."""
         write_file(path, self._file())
 
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        gear: int | None = None,
+        opset: int | None = None,
+        rounding: str = "kernel",
+        external_data: bool = False,
+    ) -> list[Path]:
+        """Write the build as standard ONNX, and list the files. Over 2 GB there is a PATH.data."""
+        options = {"gear": gear, "opset": opset, "rounding": rounding}
+        return write_onnx_files(path, partial(self._onnx, options), external_data)
+
     def save_trace(self, path: str | os.PathLike[str], gear: int | None = None) -> None:
         """Write the profile's timeline as a file that Perfetto opens."""
         write_file(path, [self._trace(gear)])
@@ -72,6 +107,11 @@ class BuiltModel(Diagnosable):
     @abstractmethod
     def profile(self, gear: int | None = None) -> Answer:
         """Each kernel's estimated time, what bounds it, and its nodes."""
+
+    @abstractmethod
+    def _onnx(
+        self, options: dict[str, Any], data_file: str | None, data: bool
+    ) -> Iterator[bytes | memoryview]: ...
 
     @abstractmethod
     def _trace(self, gear: int | None) -> bytes: ...
@@ -144,4 +184,9 @@ class Model(BuiltModel):
 
     def _file(self) -> Iterator[bytes]:
         with self.connection.stream("GET", f"{self.path}/file") as response:
+            yield from response.iter_bytes()
+
+    def _onnx(self, options: dict[str, Any], data_file: str | None, data: bool) -> Iterator[bytes]:
+        path, params = f"{self.path}/onnx{'/data' * data}", options | {"data_file": data_file}
+        with self.connection.stream("GET", path, params=params) as response:
             yield from response.iter_bytes()

@@ -20,3 +20,10 @@ class ExportOptions(Schema):
     rounding: Rounding = "kernel"
     """Where 16-bit floats are rounded. `kernel`: only where a kernel stores them, which gives the
     simulator's results. `op`: after every op, which leaves no casts inside kernels."""
+
+
+class ExportRequest(ExportOptions):
+    data_file: Annotated[str, Field(pattern=r"^[^/\\\x00]*[^/\\\x00.]$", max_length=255)] | None = (
+        None
+    )
+    """Leave the large weights out, and name this file beside the model as their place."""

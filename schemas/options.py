@@ -41,6 +41,8 @@ class MixedPrecisionList(_Hyphenated):
 class Options(Schema):
     """The options of a compile."""
 
+    name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """The model's name, in place of the graph's. Inference clients ask for a model by it."""
     target: str = "ascend910b2"
     """The chip to build for."""
     dims: dict[str, Size] = {}

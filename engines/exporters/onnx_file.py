@@ -61,8 +61,11 @@ class OnnxFile:
     weights: Mapping[str, Constant]
     """The main graph's large initializers."""
 
-    def whole(self) -> tuple[int, Chunks]:
-        """The size and the bytes of one file that holds the weights too."""
+    def chunks(self, data_file: str | None) -> Chunks:
+        """The model's own file. It expects `data()` beside it, if that has a name."""
+        return iter([self._without_data(data_file)]) if data_file else self._whole()
+
+    def _whole(self) -> Chunks:
         rest = onnx.ModelProto()
         rest.CopyFrom(self.model)
         rest.ClearField("graph")
@@ -80,16 +83,12 @@ class OnnxFile:
                 "Name a file for the weights in 'data_file'.",
             )
 
-        def chunks() -> Chunks:
-            yield start
-            for head, constant in zip(heads, self.weights.values(), strict=True):
-                yield head
-                yield _packed(constant)
+        yield start
+        for head, constant in zip(heads, self.weights.values(), strict=True):
+            yield head
+            yield _packed(constant)
 
-        return size, chunks()
-
-    def without_data(self, location: str) -> bytes:
-        """A model that expects `data()` beside it, under this name."""
+    def _without_data(self, location: str) -> bytes:
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
         for name, constant, offset in self._layout():

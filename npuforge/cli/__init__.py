@@ -15,6 +15,10 @@ COMMANDS = [
     ("run", "run", "Run a model on the simulator."),
     ("profile", "profile", "Show where a model's estimated time goes."),
     ("kernels", "kernels", "Print a model's kernel graph."),
+    ("export", "formats", "Write a build as standard ONNX."),
+    ("convert", "formats", "Convert between ONNX and graph JSON."),
+    ("schema", "formats", "Print the JSON Schema of graph JSON."),
+    ("targets", "targets", "List the chips, or print one to describe your own."),
     ("ops", "ops", "List the ops, and write, register and roll back custom ones."),
     ("check", "explain", "List all that would not compile or would fall back, without building."),
     ("explain", "explain", "Say why nodes fall back, what that costs, and what fixes it."),
@@ -30,6 +34,7 @@ COMMANDS = [
     ("scheduler", "cluster", "Start the scheduler of a farm of several machines."),
     ("worker", "cluster", "Offer this machine's compile slots and devices to a farm."),
     ("certs", "cluster", "Make the TLS certificates for a farm."),
+    ("completion", "completion", "Print a script for your shell's completion."),
 ]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from npuforge.cli.atc import WithAtcSection, atc_flags
 from npuforge.cli.flags import FILE, NEW_FILE, compile_flags, compiler, service_flags
 from npuforge.cli.gates import enforce, gate_flags
 from npuforge.cli.output import print_json, say, wants_json
@@ -12,8 +13,8 @@ from npuforge.cli.report import print_assignments, print_report
 from npuforge.sources import Source
 
 
-@click.command()
-@click.argument("file", type=FILE)
+@click.command(cls=WithAtcSection)
+@click.argument("file", type=FILE, required=False)
 @click.option("-o", "--output", type=NEW_FILE, help="Write the built model to this .npuf file.")
 @click.option("--nodes", is_flag=True, help="List every node with its engine.")
 @click.option(
@@ -24,6 +25,7 @@ from npuforge.sources import Source
 @gate_flags
 @compile_flags
 @service_flags
+@atc_flags
 def compile(
     file: Path,
     output: Path | None,
@@ -39,6 +41,8 @@ def compile(
     \b
     npuforge compile bert.onnx --dim batch=1 --dim sequence=128
     npuforge compile resnet.onnx --shape x=1,3,224,224 --target ascend310p3 -o resnet.npuf
+    npuforge compile --model=resnet.onnx --framework=5 --output=resnet \\
+        --soc_version=Ascend310P3 --input_shape="x:-1,3,224,224" --dynamic_batch_size=1,4,8
     npuforge compile resnet.onnx --config tuned.json --forbid host_cpu --max-latency 2ms
     """
     if output and output.exists() and output.samefile(file):

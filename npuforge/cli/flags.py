@@ -16,12 +16,14 @@ from npuforge.cli.output import WANTS_JSON, progress
 if TYPE_CHECKING:
     from npuforge.client import Client
     from npuforge.local import LocalCompiler
+    from schemas.targets import Target
 
 Command = Callable[..., Any]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 _URL = "npuforge.url"
 _PLUGINS = "npuforge.plugins"
+_TARGETS = "npuforge.targets"
 
 
 def _remember(key: str) -> Callable[[click.Context, click.Parameter, Any], None]:
@@ -78,9 +80,32 @@ def compiler() -> Iterator["Client | LocalCompiler"]:
         from npuforge.local import LocalCompiler
 
         with progress() as callbacks:
-            yield LocalCompiler(
-                callbacks.get("on_stage"), click.get_current_context().meta.get(_PLUGINS)
-            )
+            plugins = click.get_current_context().meta.get(_PLUGINS)
+            yield LocalCompiler(callbacks.get("on_stage"), plugins, local_targets())
+
+
+targets_flag = click.option(
+    "--targets",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    envvar="NPUFORGE_TARGETS",
+    expose_value=False,
+    callback=_remember(_TARGETS),
+    help="A folder of further chips, as TOML files, for use with no service.",
+)
+
+
+def local_targets() -> dict[str, "Target"]:
+    from engines.targets import load_targets
+
+    try:
+        return load_targets(click.get_current_context().meta.get(_TARGETS))
+    except ValueError as error:
+        raise click.UsageError(f"A target cannot be read: {error}") from None
+
+
+def _complete_target(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    with ctx:
+        return [name for name in local_targets() if name.startswith(typed.lower())]
 
 
 def split_pair(text: str, form: str) -> tuple[str, str]:
@@ -146,7 +171,13 @@ def _flag(flag: str, key: str, convert: Callable[[Any], Any] = lambda v: v, **ho
 
 
 _COMPILE_FLAGS = [
-    _flag("--target", "target", metavar="CHIP", help="The chip. By default, ascend910b2."),
+    _flag(
+        "--target",
+        "target",
+        metavar="CHIP",
+        shell_complete=_complete_target,
+        help="The chip; `npuforge targets` lists them. By default, ascend910b2.",
+    ),
     _flag(
         "--dim", "dims", _merged(_dims), multiple=True, metavar="NAME=N", help="Bind a dimension."
     ),
@@ -208,6 +239,7 @@ _COMPILE_FLAGS = [
         type=FILE,
         help="A JSON file that puts nodes on devices.",
     ),
+    _flag("--name", "name", metavar="NAME", help="The model's name, in place of the graph's."),
     _flag("--no-cache", "use_cache", lambda _: False, is_flag=True, help="Compile afresh."),
     _flag(
         "--option",
@@ -232,6 +264,7 @@ _COMPILE_FLAGS = [
         callback=_remember(_PLUGINS),
         help="A folder of custom ops, for a compile with no service.",
     ),
+    targets_flag,
 ]
 
 

@@ -3,7 +3,19 @@
 from fastapi import APIRouter, FastAPI
 from starlette.types import ASGIApp
 
-from service.api import blobs, compile, diagnosis, farm, health, jobs, models, ops, profiles
+from service.api import (
+    blobs,
+    compile,
+    diagnosis,
+    exports,
+    farm,
+    health,
+    inference,
+    jobs,
+    models,
+    ops,
+    profiles,
+)
 from service.api.guard import Guard
 from service.api.openapi import complete_openapi
 from service.api.problems import answer_errors_as_problems
@@ -11,6 +23,8 @@ from service.core import Service
 
 PUBLIC_ROUTERS: list[APIRouter] = [
     health.router,
+    exports.public_router,
+    inference.public_router,
 ]
 """Routes that answer without a token. They tell nothing of any client."""
 
@@ -18,11 +32,13 @@ ROUTERS: list[APIRouter] = [
     compile.router,
     blobs.router,
     models.router,
+    exports.router,
     profiles.router,
     diagnosis.router,
     jobs.router,
     ops.router,
     farm.router,
+    inference.router,
 ]
 
 

@@ -37,7 +37,7 @@ _BLOB_FIELD = re.compile(rb'"blob"\s*:\s*"([0-9a-f]{64})"')
 _UNKNOWN = problems(NotFound)
 
 
-class _Download(FileResponse):
+class Download(FileResponse):
     chunk_size = 1 << 20
 
 
@@ -98,7 +98,7 @@ async def read_plan(service: Core, caller: Viewer, model: Model, gear: Gear = No
 async def download_model(service: Core, caller: Viewer, model: Model) -> Response:
     """Download a model as one self-contained file."""
     path = await service.model_files.download(model, caller)
-    return _Download(path, media_type=_OCTETS, filename=f"{model.id[:12]}.npuf")
+    return Download(path, media_type=_OCTETS, filename=f"{model.id[:12]}.npuf")
 
 
 @router.post(

@@ -9,6 +9,7 @@ from pydantic.json_schema import models_json_schema
 
 from schemas.accuracy import TuneRequest, VerifyRequest
 from schemas.graph import Graph
+from schemas.inference import InferRequest
 from schemas.ops import CheckRequest, GraphOp, Rollback
 from schemas.options import Options
 from schemas.problems import Problem, Refusal
@@ -22,6 +23,7 @@ _READ_BY_HAND: list[type[BaseModel]] = [
     CheckRequest,
     Graph,
     GraphOp,
+    InferRequest,
     Options,
     Rollback,
     Problem,

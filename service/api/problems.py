@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from schemas.problems import Fault, Problem, Refusal, Unreadable, describe_error
 from service.api.openapi import PROBLEM_JSON
@@ -19,7 +20,7 @@ def refusal_response(refusal: Refusal) -> Response:
         headers["Retry-After"] = str(refusal.retry_after_s)
     if isinstance(refusal, Unauthenticated):
         headers["WWW-Authenticate"] = "Bearer"
-    return _response(refusal.problem(), headers)
+    return _ProblemResponse(refusal.problem(), headers)
 
 
 def answer_errors_as_problems(app: FastAPI) -> None:
@@ -48,14 +49,22 @@ def answer_errors_as_problems(app: FastAPI) -> None:
         message = f"{request.method} {request.url.path}: {error.detail}. See /openapi.json."
         fault = Fault(code=status.name.lower(), message=message)
         problem = Problem(title=status.phrase, status=status, errors=[fault])
-        return _response(problem, dict(error.headers or {}))
+        return _ProblemResponse(problem, dict(error.headers or {}))
 
     @app.exception_handler(Exception)
     async def failed(request: Request, error: Exception) -> Response:
         return refusal_response(internal_error())
 
 
-def _response(problem: Problem, headers: dict[str, str]) -> Response:
-    # A message may quote half of a surrogate pair, which only an escape can carry.
-    content = json.dumps(problem.model_dump())
-    return Response(content, problem.status, headers, PROBLEM_JSON)
+class _ProblemResponse(Response):
+    def __init__(self, problem: Problem, headers: dict[str, str]) -> None:
+        self._problem, self._more_headers = problem, headers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        problem, document = self._problem, self._problem.model_dump()
+        if scope["path"].split("/")[:2] == ["", "v2"]:
+            # Clients of the inference protocol show this member and no other.
+            document["error"] = " ".join(f.message for f in problem.errors) or problem.title
+        # A message may quote half of a surrogate pair, which only an escape can carry.
+        super().__init__(json.dumps(document), problem.status, self._more_headers, PROBLEM_JSON)
+        await super().__call__(scope, receive, send)

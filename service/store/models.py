@@ -1,12 +1,13 @@
 """Built models, their owners, and the record of builds that is the compile cache."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from blake3 import blake3
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, select, update
+from sqlalchemy import ColumnElement, Connection, Text, bindparam, delete, exists, select, update
 
 from schemas.library import ModelEntry
 from schemas.problems import Refusal
@@ -163,6 +164,19 @@ class Models:
         )
         rows = await self._database.read(lambda connection: connection.execute(query).all())
         return [ModelEntry(**row._mapping) for row in rows]
+
+    async def newest_called(self, name: str, caller: Caller) -> str | None:
+        """The id of a model of that name: for an admin too, one of the caller's own comes first."""
+        claims = model_claims.c
+        is_called = models.c.name.cast(Text) == json.dumps(name)
+        query = (
+            select(claims.model_id)
+            .where(models.c.id == claims.model_id, is_called, caller.sees(model_claims))
+            .order_by(claims.owner != caller.name, claims.created_at.desc())
+            .limit(1)
+        )
+        found: str | None = await self._database.read(lambda connection: connection.scalar(query))
+        return found
 
     async def visible(self, model_ids: Collection[str], caller: Caller) -> set[str]:
         query = select(model_claims.c.model_id).where(

@@ -18,9 +18,7 @@ def export_file(built, **options):
 
 
 def checked(file):
-    size, chunks = file.whole()
-    content = b"".join(chunks)
-    assert len(content) == size
+    content = b"".join(file.chunks(None))
     onnx.checker.check_model(content, full_check=True)
     return onnx.ModelProto.FromString(content)
 

@@ -191,7 +191,7 @@ def test_weights_can_lie_in_a_data_file(tmp_path):
     nodes = [node("h", "MatMul", "x v"), node("y", "MatMul", "h w")]
     built = build(graph({"x": [4, 33]}, nodes, "y", {"v": real(33, 17), "w": real(17, 19)}))
     file = export_file(built)
-    (tmp_path / "m.onnx").write_bytes(file.without_data("m.data"))
+    (tmp_path / "m.onnx").write_bytes(next(file.chunks("m.data")))
     (tmp_path / "m.data").write_bytes(b"".join(file.data()))
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     feeds = {"x": real(4, 33)}
@@ -204,6 +204,6 @@ def test_a_model_over_2_gb_needs_a_data_file():
     built = build(graph({"x": [1, 1 << 15]}, nodes, "y", {"shape": np.array([1 << 15, 1 << 14])}))
     file = export_file(built)
     with pytest.raises(NotExportable, match="data_file"):
-        file.whole()
-    (weight,) = onnx.ModelProto.FromString(file.without_data("m.data")).graph.initializer
+        next(file.chunks(None))
+    (weight,) = onnx.ModelProto.FromString(next(file.chunks("m.data"))).graph.initializer
     assert {entry.key: entry.value for entry in weight.external_data}["length"] == str(1 << 31)
