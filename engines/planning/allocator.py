@@ -118,23 +118,31 @@ def _lowest_first(
 
 
 def _conflicts(blocks: Sequence[Block]) -> list[list[int]] | None:
-    """A stream's clock only rises, so the blocks on it that conflict with one are a run."""
+    """A block conflicts with all that start while it is alive in launch order.
+
+    Beyond those, a stream's clock only rises, so its blocks that conflict are a run.
+    """
     by_stream: dict[int, list[int]] = defaultdict(list)
     for index, block in enumerate(blocks):
         by_stream[block.stream].append(index)
+    starts = [block.start for block in blocks]
+    reaches = [bisect_right(starts, max(block.ends.values())) for block in blocks]
     budget = _CONFLICTS_ANYHOW + (_CONFLICTS_EACH - len(by_stream)) * len(blocks)
+    budget -= sum(reaches) - sum(range(len(blocks) + 1))
     conflicts: list[list[int]] = [[] for _ in blocks]
-    for index, block in enumerate(blocks):
-        for members in by_stream.values():
-            for position in range(bisect_right(members, index), len(members)):
-                other = members[position]
-                if block.precedes(blocks[other]):
-                    break
-                conflicts[index].append(other)
-                conflicts[other].append(index)
-                budget -= 1
+    for index, (block, reach) in enumerate(zip(blocks, reaches, strict=True)):
         if budget < 0:
             return None
+        later = list(range(index + 1, reach))
+        for members in by_stream.values():
+            for position in range(bisect_left(members, reach), len(members)):
+                if block.precedes(blocks[members[position]]):
+                    break
+                later.append(members[position])
+                budget -= 1
+        conflicts[index] += later
+        for other in later:
+            conflicts[other].append(index)
     return conflicts
 
 

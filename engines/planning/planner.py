@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from engines.backends.local import local
@@ -69,17 +70,26 @@ class Planner:
 
     def plan(self, part: KernelGraph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Plan:
         in_place = "concat_in_place" in self.passes and "local" not in self.options.exclude_engines
-        draft = self._draft(part, inputs, outputs, in_place)
-        if self.lean and draft.taskless:
-            # A Concat's result is alive from its first part on, which can cost more than a copy.
-            copying = self._draft(part, inputs, outputs, in_place=False)
-            draft = min(draft, copying, key=lambda each: each.plan.arena_bytes)
+        make = partial(self._draft, part, inputs, outputs)
+        draft = make(in_place=in_place, padded=True)
+        if self.lean:
+            drafts = [draft, make(in_place=in_place, padded=False)]
+            if draft.taskless:
+                # A Concat's result is alive from its first part on, which a copy's is not.
+                drafts.append(make(in_place=False, padded=False))
+            draft = min(drafts, key=lambda each: each.plan.arena_bytes)
         self.task_of.update({node: job.task for job in draft.jobs for node in job.nodes})
         self.placements.update(dict.fromkeys(draft.taskless, Placement(local, ())))
         return draft.plan
 
     def _draft(
-        self, part: KernelGraph, inputs: Sequence[Value], outputs: Sequence[Value], in_place: bool
+        self,
+        part: KernelGraph,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        *,
+        in_place: bool,
+        padded: bool,
     ) -> _Draft:
         target, limit = self.target, self.options.max_streams
         concurrent = "schedule_streams" in self.passes and not self.lean and limit != 1
@@ -95,8 +105,8 @@ class Planner:
             jobs, taskless, shared = concat_in_place(plan, jobs, target, not concurrent)
         layouts = Layouts(plan, jobs, target)
         if "propagate_layouts" in self.passes:
-            layouts.propagate(shared, may_pad=not self.lean)
-            if not self.lean and "vector" not in self.options.exclude_engines:
+            layouts.propagate(shared, may_pad=padded)
+            if padded and "vector" not in self.options.exclude_engines:
                 jobs = layouts.insert_conversions(self.tables)
         layouts.charge()
         narrow_overwritable(plan, jobs, shared)

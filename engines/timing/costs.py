@@ -20,6 +20,7 @@ from engines.ops.movement import Slice
 from engines.ops.transposed_convolution import ConvTranspose
 from engines.timing.tiling import (
     BLOCK_BYTES,
+    FRACTAL,
     Cube,
     Product,
     Tiling,
@@ -207,7 +208,13 @@ def _lane_bytes(node: Node) -> float:
         width = max(width, ITEM_BYTES[inputs[0].dtype])
     elif (op.unit == "vector" and not op.any_type) or isinstance(op, Attending):
         width = max(width, 4)
-    return op.work(inputs, outputs) * width
+    work = op.work(inputs, outputs)
+    if work and isinstance(op, Attending):
+        # The scores come from the cube in whole blocks.
+        heads = op.sizes(*inputs)
+        for side in heads.queries, heads.keys:
+            work *= round_up(side, FRACTAL) / (side or 1)
+    return work * width
 
 
 def _epilogue_bytes(nodes: Sequence[Node]) -> float:

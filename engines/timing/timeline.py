@@ -13,6 +13,8 @@ from schemas.targets import Target
 
 Span = tuple[float, float]
 """A start and an end, in microseconds."""
+_MOST_RUNNING = 64
+"""More tasks wait their turn, which keeps a graph with thousands of labels linear."""
 
 
 def unit_of(engine: str, target: Target) -> tuple[str, int]:
@@ -41,13 +43,16 @@ def simulate(tasks: Sequence[Task], target: Target) -> list[Span]:
     running: dict[int, tuple[str, float, float]] = {}
     left, now = list(durations), 0.0
     while due or running:
-        while due and due[0][0] <= now:
+        while due and due[0][0] <= now and len(running) < _MOST_RUNNING:
             index = heappop(due)[1]
+            starts[index] = now
             bandwidth = tasks[index].cost.memory_us / (durations[index] or 1)
             running[index] = *demand_of(tasks[index], target), bandwidth
         slowdowns = _slowdowns(running)
         finishes = [(now + left[index] * slowdown, index) for index, slowdown in slowdowns]
-        then = min(min(finishes)[0] if finishes else inf, due[0][0] if due else inf)
+        then = min(finishes)[0] if finishes else inf
+        if due and len(running) < _MOST_RUNNING:
+            then = min(then, due[0][0])
         for (finish, index), (_, slowdown) in zip(finishes, slowdowns, strict=True):
             if finish > then:
                 left[index] = (finish - then) / slowdown
