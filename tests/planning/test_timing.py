@@ -61,7 +61,7 @@ def test_a_lookup_loads_only_its_rows():
 
 @pytest.mark.parametrize(("rows", "stays"), [(1024, True), (65536, False)])
 def test_activations_stay_in_l2_whole_or_in_slices(rows, stays):
-    nodes = [node(f"t{i + 1}", "Softmax", f"t{i}") for i in range(3)]
+    nodes = [node(f"t{i + 1}", "Neg", f"t{i}") for i in range(3)]
     model, size = halves({"t0": [rows, 1024]}, nodes, "t3"), rows * 2048
 
     def traffic(*disabled):
