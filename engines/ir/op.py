@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array, dtype_of, pack, unpack
+from engines.ir.halves import converted
 from engines.ir.prototype import Prototype
 from engines.ir.types import Shape, TensorType
 
@@ -139,7 +140,7 @@ def widens(operation: Op) -> bool:
 
 
 def widen(array: Array) -> Array:
-    return array.astype(np.float32) if array.dtype in _HALVES else array
+    return converted(array, NUMPY_TYPES["float32"]) if array.dtype in _HALVES else array
 
 
 def run_kernel(
@@ -155,6 +156,6 @@ def run_kernel(
     for result, dtype in zip(results, dtypes, strict=False):
         array = np.asarray(result)
         if rounded or dtype not in HALF_TYPES or dtype_of(array) != "float32":
-            array = array.astype(NUMPY_TYPES.get(dtype, object), copy=False)
+            array = converted(array, NUMPY_TYPES.get(dtype, NUMPY_TYPES["string"]))
         outputs.append(array)
     return outputs

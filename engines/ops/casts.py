@@ -13,6 +13,7 @@ from engines.ir.dtypes import (
     dtype_of,
 )
 from engines.ir.graph import Value
+from engines.ir.halves import converted
 from engines.ir.op import Op, op
 from engines.ir.types import ShapeError
 from engines.ops.operands import require_choice
@@ -40,7 +41,7 @@ def convert(x: Array, to: str, *, saturate: bool = True, round_mode: str = "up")
     if saturate and to.startswith("float8"):
         largest = float(ml_dtypes.finfo(NUMPY_TYPES[to]).max)
         x = np.clip(x.astype(np.promote_types(x.dtype, np.float32), copy=False), -largest, largest)
-    return np.asarray(x).astype(NUMPY_TYPES[to], copy=False)
+    return converted(np.asarray(x), NUMPY_TYPES[to])
 
 
 def _parse(texts: Array, to: str) -> Array:

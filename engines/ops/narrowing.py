@@ -5,6 +5,7 @@ import numpy as np
 
 from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array
 from engines.ir.graph import Value
+from engines.ir.halves import converted
 from engines.ir.op import op
 from engines.ops.casts import Cast
 from engines.ops.operands import require_choice
@@ -26,4 +27,4 @@ class SaturatingCast(Cast):
         largest = float(ml_dtypes.finfo(NUMPY_TYPES[self.to]).max)
         if not -largest <= x.min(initial=0) <= x.max(initial=0) <= largest:
             x = np.where(np.isinf(x), x, x.clip(-largest, largest))
-        return x.astype(NUMPY_TYPES[self.to])
+        return converted(x, NUMPY_TYPES[self.to])

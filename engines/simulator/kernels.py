@@ -9,6 +9,7 @@ import numpy as np
 from engines.ir.constants import Literal
 from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array
 from engines.ir.graph import Value
+from engines.ir.halves import copy_as
 from engines.ir.inference import KERNEL_ERRORS, infer_types
 from engines.ir.op import Op, run_kernel
 from engines.ir.types import Shape
@@ -49,7 +50,7 @@ class TaskKernel:
                 ]
                 self._run_steps(tail, pieces)
                 for store, result in zip(stores, self._results, strict=True):
-                    np.copyto(store[block], pieces[result], casting="unsafe")
+                    copy_as(store[block], pieces[result])
             return stores
         self._run_steps(tail, registers)
         return self.store([registers[result] for result in self._results], destinations)
@@ -88,7 +89,7 @@ class TaskKernel:
                 )
                 raise failure(op, step, ValueError(f"it gave {shapes}"))
             else:
-                np.copyto(destination, result, casting="unsafe")
+                copy_as(destination, result)
             stored.append(destination)
         return stored
 

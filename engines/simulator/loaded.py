@@ -11,6 +11,7 @@ import numpy as np
 from engines.catalog.snapshot import Catalog
 from engines.ir.constants import Blobs, Constant, evaluate
 from engines.ir.dtypes import NAME_OF_NUMPY_TYPE, NUMPY_TYPES, Array, dtype_of
+from engines.ir.halves import copy_as
 from engines.ir.inference import KERNEL_ERRORS
 from engines.ir.types import TensorType
 from engines.model.program import ALIGNMENT, Gear, Program
@@ -155,7 +156,7 @@ class LoadedModel:
             (array,) = evaluate_weights([self._constants[weight[0]]])
             if type.planned:
                 held = block[start : start + type.nbytes].view(NUMPY_TYPES[type.dtype])
-                np.copyto(held.reshape(type.shape), array)
+                copy_as(held.reshape(type.shape), array)
                 array = held.reshape(type.shape)
             array = array.view()
             array.flags.writeable = False
