@@ -21,7 +21,7 @@ from engines.passes.rewriting import Builder, rewriting_pass, rule
 Polynomial = list[float]
 """Coefficients, from the constant term up."""
 
-_ARGUMENTS = {
+_ARGUMENTS: dict[type[Op], list[float]] = {
     Erf: [0, sqrt(0.5)],
     Tanh: [0, sqrt(2 / pi), 0, 0.044715 * sqrt(2 / pi)],
 }

@@ -141,7 +141,8 @@ def _untransposed(build: Builder, keys: Value) -> Value:
 def _unrepeated(build: Builder, value: Value, batch: int) -> Value | None:
     """The heads of which each is repeated for a group of queries: [batch, groups, 1, ...]."""
     repeated = _regrouped(build, value)
-    found = build.match(repeated, Expand) or build.match(repeated, Tile)
+    expanded, tiled = build.match(repeated, Expand), build.match(repeated, Tile)
+    found = expanded or tiled
     if found and repeated.rank == 5 and repeated.shape[0] == batch:
         source = found[1].operands[0]
         if source.shape == (*repeated.shape[:2], 1, *repeated.shape[3:]):

@@ -23,8 +23,8 @@ def _features(part: Value, data: Value) -> range | None:
         return range(start, start + part.shape[-1])
     if not all(value.known for value in node.operands[1:]):
         return None
-    starts, ends, axes, steps = (v and v.ints() for v in [*node.inputs[1:], None, None][:4])
-    assert starts is not None and ends is not None
+    given = [*node.inputs[1:], None, None][:4]
+    starts, ends, axes, steps = (value.ints() if value else () for value in given)
     steps = steps or (1,) * len(starts)
     for axis, *bounds in zip(axes or range(len(starts)), starts, ends, steps, strict=True):
         if axis % data.rank == data.rank - 1 and min(steps) > 0:
