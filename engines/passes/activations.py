@@ -5,6 +5,7 @@ from math import pi, sqrt
 import numpy as np
 
 from engines.ir.graph import Node, Value
+from engines.ir.op import Op
 from engines.ops.activations import GeGLU, Gelu, Sigmoid, SwiGLU, Swish, Tanh
 from engines.ops.elementwise import Add, Div, Erf, Mul, Pow
 from engines.passes.matching import (
