@@ -4,6 +4,7 @@ from fastapi import APIRouter, FastAPI
 from starlette.types import ASGIApp
 
 from service.api import (
+    access,
     blobs,
     compile,
     diagnosis,
@@ -15,14 +16,18 @@ from service.api import (
     models,
     ops,
     profiles,
+    wiring,
 )
 from service.api.guard import Guard
 from service.api.openapi import complete_openapi
 from service.api.problems import answer_errors_as_problems
 from service.core import Service
+from service.dashboard import routes as dashboard
 
 PUBLIC_ROUTERS: list[APIRouter] = [
     health.router,
+    access.router,
+    dashboard.router,
     exports.public_router,
     inference.public_router,
 ]
@@ -32,6 +37,7 @@ ROUTERS: list[APIRouter] = [
     compile.router,
     blobs.router,
     models.router,
+    wiring.router,
     exports.router,
     profiles.router,
     diagnosis.router,

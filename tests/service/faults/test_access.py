@@ -9,7 +9,8 @@ import pytest
 from npuforge import Refused
 from tests.samples import adder, check_linear, codes, linear
 
-PUBLIC = {"/healthz", "/readyz"}
+PUBLIC = {"/access", "/healthz", "/readyz", "/schemas/graph.json"}
+PUBLIC |= {"/v2/health/live", "/v2/health/ready"}
 ADMINS_ONLY = ("/devices/", "/ops/")
 CHANGES_NOTHING = {"/ops/check"}
 

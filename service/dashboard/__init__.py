@@ -1,0 +1,1 @@
+"""The dashboard: static pages that use only the public API."""
