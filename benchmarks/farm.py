@@ -22,6 +22,7 @@ from npuforge import Client
 from service.core import Service
 from service.farm.executor import OnStage, Process
 from service.farm.machine import Machine
+from service.farm.messages import Message
 from service.settings import Settings
 from service.store.database import Database
 from service.store.tokens import Caller
@@ -90,7 +91,7 @@ def measure_throughput(setup: str, jobs: int = 16, rounds: int = 5) -> None:
 class Sleepers(Machine):
     """Compiles the first order. For every later one, a slot sleeps and repeats that reply."""
 
-    reply = b""
+    reply: Message = []
 
     async def start(self, on_change: Callable[[], None]) -> None:
         await super().start(lambda: None)
@@ -100,8 +101,8 @@ class Sleepers(Machine):
         on_change()
 
     async def call(
-        self, process_id: str, order: bytes, time_limit_s: float, on_stage: OnStage
-    ) -> bytes:
+        self, process_id: str, order: Message, time_limit_s: float, on_stage: OnStage
+    ) -> Message:
         self.reply = self.reply or await super().call("worker-0", order, time_limit_s, on_stage)
         await asyncio.sleep(SLEEP_S)
         return self.reply

@@ -36,6 +36,8 @@ class Build:
     program: bytes
     assignments: bytes
     """The report's rows, as JSON."""
+    gear_assignments: Sequence[bytes]
+    """The same for each gear, of which `assignments` has the largest."""
     summary: ModelSummary
     blobs: frozenset[str]
     """The blobs that the program's weights lie in."""
@@ -107,10 +109,12 @@ def compile_model(
         raise RuntimeError(f"The planners made an unsound model: {error}") from error
     encoded = encode_program(program)
     model_id = blake3(encoded).hexdigest()
+    reports = [msgspec.json.encode(each) for each in rows]
     return Build(
         model_id,
         encoded,
-        msgspec.json.encode(rows[program.largest_gear]),
+        reports[program.largest_gear],
+        reports,
         summarize(program, model_id),
         referenced_blobs(program),
         frozenset(opened),

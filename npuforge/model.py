@@ -142,6 +142,10 @@ class Model(BuiltModel):
             self.report = self.connection.json("GET", f"{self.path}/report")
         return list(self.report["assignments"])
 
+    def gear_report(self, gear: int) -> Answer:
+        """As `report`, which describes the largest gear, with another's assignments and figures."""
+        return dict(self.connection.json("GET", f"{self.path}/report", params={"gear": gear}))
+
     def plan(self, gear: int | None = None) -> Any:
         """The buffers and tasks that the simulator executes."""
         return self.connection.json("GET", f"{self.path}/plan", params={"gear": gear})

@@ -1,15 +1,24 @@
 """JSON as people save it: with a byte-order mark, or as UTF-16, but never ambiguous."""
 
 import json
+import re
 from collections import Counter
 from typing import Any
 
 from schemas.problems import Unreadable
 
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
 
 def parse_json(data: bytes | str) -> Any:
     try:
-        return json.loads(data, object_pairs_hook=_without_repeats)
+        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
+        document = json.loads(text, object_pairs_hook=_without_repeats)
+        if _SURROGATE_ESCAPE.search(text):
+            json.dumps(document, ensure_ascii=False).encode()
+        return document
+    except UnicodeEncodeError as error:
+        message = f"The JSON holds {error.object[error.start]!a}, which is only half a character."
     except json.JSONDecodeError as error:
         before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip(", \t\r\n")
         comma = before.endswith(",") or error.doc[error.pos : error.pos + 1] == ","

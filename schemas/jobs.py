@@ -25,6 +25,11 @@ class JobStatus(Schema):
     stages_s: dict[str, float] = {}
     """The time in each stage of a compile that succeeded."""
     model_id: Digest | None = None
+    name: str | None = None
+    """The model's, once it is built and until it is deleted. So is `target`."""
+    target: str | None = None
+    cached: bool | None = None
+    """Whether a job that succeeded got another's build."""
     error: Problem | None = None
 
 

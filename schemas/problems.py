@@ -2,11 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import ValidationError
+from pydantic import AfterValidator, ValidationError
 
 from schemas.base import Schema
+
+_Quoting = Annotated[
+    str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())
+]
+"""It may quote half of a surrogate pair, which could not be written out."""
 
 
 class Fault(Schema):
@@ -14,9 +19,9 @@ class Fault(Schema):
 
     code: str
     """Stable, for programs to test."""
-    node: str | None = None
+    node: _Quoting | None = None
     """The user's name for the node at fault."""
-    message: str
+    message: _Quoting
     """The cause, and the way out."""
     location: str | None = None
     """For `missing_external_data`: the data file, as the model names it."""

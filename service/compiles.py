@@ -3,31 +3,28 @@
 import asyncio
 import secrets
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from blake3 import blake3
 from pydantic import ValidationError
 
+from schemas.documents import parse_json
 from schemas.graph import Source
 from schemas.problems import Refusal, UnknownBlob, validation_faults
 from schemas.requests import StoredRequest
 from service.errors import InvalidRequest
 from service.farm.catalog import Catalog
 from service.farm.jobs import Jobs
-from service.farm.workers import Workers
 from service.lru import Lru
 from service.metrics import Metrics
+from service.outlines import Outlines
 from service.settings import MIB
 from service.spec import CatalogManifest, CompileSpec, digest_of
 from service.store.blobs import Blobs
 from service.store.files import unknown_blob
 from service.store.models import Models
 from service.store.tokens import Caller
-from service.work.outline import Outline, outline, outline_blob, parse_json
-
-SMALL_BODY_BYTES = MIB // 2
-"""A larger document is parsed by a worker, since parsing holds the interpreter's lock."""
+from service.work.outline import outline
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,18 +40,17 @@ class Compiles:
         self,
         blobs: Blobs,
         models: Models,
-        workers: Workers,
+        outlines: Outlines,
         jobs: Jobs,
         catalog: Catalog,
         metrics: Metrics,
     ) -> None:
         self._blobs = blobs
         self._models = models
-        self._workers = workers
+        self._outlines = outlines
         self._jobs = jobs
         self._catalog = catalog
         self._metrics = metrics
-        self._outlines: Lru[str, Outline] = Lru(MIB)
         self._answers: Lru[tuple[Caller, bytes], _Remembered] = Lru(64 * MIB)
 
     async def specify(self, request: bytes | StoredRequest, caller: Caller) -> CompileSpec:
@@ -64,7 +60,7 @@ class Compiles:
             if found.names_a_file:
                 return await self.specify(validate_request(parse_json(request)), caller)
             digest = (await self._blobs.save(request, caller)).digest
-            self._remember_outline(digest, found)
+            self._outlines.remember(digest, found)
             request = StoredRequest(graph=digest)
 
         digest = request.onnx or request.graph or ""
@@ -75,7 +71,7 @@ class Compiles:
 
         content, use_cache = digest, True
         if request.graph:
-            found = await self._outline(digest, sizes[digest], caller)
+            found = await self._outlines.get(digest, sizes[digest])
             content, use_cache = found.key, found.use_cache
             named.update(await self._blobs.readable(found.blobs, caller))
         source = Source(
@@ -126,20 +122,6 @@ class Compiles:
         if await self._jobs.reuse(spec, caller, job_id):
             return job_id
         return (await self._jobs.submit(spec, caller)).id
-
-    async def _outline(self, digest: str, size: int, caller: Caller) -> Outline:
-        if found := self._outlines.get(digest):
-            return found
-        if size <= SMALL_BODY_BYTES:
-            fetch = self._blobs.files.fetch
-            found = await asyncio.to_thread(lambda: outline(fetch(digest).read_bytes()))
-        else:
-            found = await self._workers.call(partial(outline_blob, digest=digest), caller, [digest])
-        self._remember_outline(digest, found)
-        return found
-
-    def _remember_outline(self, digest: str, found: Outline) -> None:
-        self._outlines.put(digest, found, 100 * (1 + len(found.blobs)))
 
 
 def validate_request(fields: Any) -> StoredRequest:

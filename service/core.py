@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, get_args
 
-from filelock import FileLock, Timeout
 from prometheus_client import Gauge, generate_latest
 from sqlalchemy import select
 
@@ -26,9 +25,10 @@ from service.logs import logger
 from service.metrics import Metrics
 from service.model_files import ModelFiles
 from service.ops import Ops
+from service.outlines import Outlines
 from service.settings import Settings, is_loopback
 from service.store.blobs import Blobs
-from service.store.database import Database
+from service.store.database import Database, sole_use
 from service.store.files import BlobFiles
 from service.store.jobs import remove_jobs
 from service.store.models import Models
@@ -53,7 +53,8 @@ class Service:
         self.workers = workers = Workers(executor, blobs, catalog, settings, metrics)
         self.jobs = Jobs(database, blobs, workers, catalog, settings, metrics)
         self.progress = Progress(database, self.jobs)
-        self.compiles = Compiles(blobs, models, workers, self.jobs, catalog, metrics)
+        outlines = Outlines(blobs.files, settings)
+        self.compiles = Compiles(blobs, models, outlines, self.jobs, catalog, metrics)
         self.model_files = ModelFiles(blobs, models, workers, self.ops)
         self.devices = DevicePool(executor, database, settings)
         self.runs = Runs(executor, self.devices, blobs, catalog, settings, metrics)
@@ -130,10 +131,7 @@ async def open_service(settings: Settings, token: str | None) -> AsyncIterator[S
     async with AsyncExitStack() as stack:
         executor = _make_executor(settings)
         settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
-        try:
-            stack.enter_context(FileLock(settings.data_dir / "server.lock", timeout=0.5))
-        except Timeout:
-            raise CannotStart(f"Another npuforge server is using {settings.data_dir}.") from None
+        stack.enter_context(sole_use(settings.data_dir / "server.lock", settings.data_dir))
         database = Database(settings, exclusive=True)
         stack.callback(database.close)
         service = Service(settings, database, executor, token)

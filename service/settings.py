@@ -12,6 +12,8 @@ from schemas.limits import Limits
 
 MIB = 1 << 20
 GIB = 1 << 30
+SMALL_BODY_BYTES = MIB // 2
+"""The API process parses no larger document, since parsing holds the interpreter's lock."""
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -29,7 +31,7 @@ class FolderSettings(Schema):
 
 class DatabaseSettings(FolderSettings):
     database: str | None = None
-    """A postgresql:// URL. By default, SQLite in the data folder."""
+    """A postgresql:// or sqlite:/// URL. By default, SQLite in the data folder."""
 
 
 class LogSettings(Schema):

@@ -60,11 +60,17 @@ class BuildRecord:
     """The blobs that it read, apart from the source."""
     report: bytes
     """The answer's members that follow `cached`, as JSON."""
+    gear_rows: bytes | None = None
+    """Where there are several gears, a line of JSON with the assignments of each."""
 
     def answer(self, *, cached: bool) -> bytes:
         """The CompileReport. It is spliced, because it has a row for every node."""
         head = f'{{"model_id":"{self.model_id}","cached":{json.dumps(cached)},'
         return head.encode() + self.report
+
+
+def report_of(assignments: bytes, summary: bytes) -> bytes:
+    return b'"assignments":%b,"model":%b}' % (assignments, summary)
 
 
 def digest_of(*parts: Mapping[str, Any] | str) -> str:

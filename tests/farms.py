@@ -40,20 +40,27 @@ class Farm:
 
         wait_for(is_whole)
 
+    def opened_database(self):
+        settings = DatabaseSettings(data_dir=self.service.data_dir, database=self.database)
+        return closing(Database(settings))
+
     def make_tokens(self, *clients):
         """A token for each pair of a name and a role."""
-        settings = DatabaseSettings(data_dir=self.service.data_dir, database=self.database)
 
         async def create(database):
             tokens = [await database.write(create_token, name, role) for name, role in clients]
             await asyncio.sleep(MAX_STALENESS_S)
             return tokens
 
-        with closing(Database(settings)) as database:
+        with self.opened_database() as database:
             return asyncio.run(create(database))
 
     def new_tokens(self, count):
         return self.make_tokens(*((secrets.token_hex(4), "compiler") for _ in range(count)))
+
+    def add_plugin(self, name, code):
+        (self.service.folder / "plugins" / f"{name}.py").write_text(code)
+        assert not self.admin.ops.refresh()["errors"]
 
     def device(self, id):
         return next(device for device in self.admin.devices() if device["id"] == id)
@@ -77,9 +84,14 @@ def frozen(pids):
             send_signal(pid, signal.SIGCONT)
 
 
+def _plugins(folder):
+    (folder / "plugins").mkdir(parents=True)
+    return "--plugins", folder / "plugins"
+
+
 @contextmanager
 def one_machine(folder, *flags):
-    with Service(folder, *flags, NPUFORGE_TOKEN=ADMIN_TOKEN) as service:
+    with Service(folder, *flags, *_plugins(folder), NPUFORGE_TOKEN=ADMIN_TOKEN) as service:
         yield Farm(service)
 
 
@@ -106,7 +118,13 @@ def several_machines(folder, *flags, members=2, member_flags=("--workers", 1, "-
             for n in range(members)
         ]
         service = Service(
-            folder / "api", "--database", database, *flags, NPUFORGE_TOKEN=ADMIN_TOKEN, **shared
+            folder / "api",
+            "--database",
+            database,
+            *flags,
+            *_plugins(folder / "api"),
+            NPUFORGE_TOKEN=ADMIN_TOKEN,
+            **shared,
         )
         for daemon in *workers, service:
             stack.callback(daemon.launch().kill)

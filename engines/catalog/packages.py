@@ -1,8 +1,9 @@
 """Stored packages, brought to life in a process that compiles or runs."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -19,13 +20,18 @@ from schemas.problems import InvalidGraph
 
 T = TypeVar("T")
 Reader = Callable[[str], bytes | memoryview]
+Watch = Callable[[str], AbstractContextManager[object]]
+"""Is entered with a Python op's name while its code runs, which may end the process."""
 _KEPT = 2048
 
 
 class Packages:
     """`read` gives a package by its digest. A package never changes, so all here is kept."""
 
-    def __init__(self, read: Reader, function_of: Callable[[GraphOp], SourceFunction]) -> None:
+    def __init__(
+        self, read: Reader, function_of: Callable[[GraphOp], SourceFunction], watch: Watch
+    ) -> None:
+        self._watch = watch
         self.function_of = function_of
         self._read = read
         self.package = lru_cache(_KEPT)(self._package)
@@ -58,7 +64,20 @@ class Packages:
         def declaration() -> CustomOp:
             return self._one(CustomOp, name, package)
 
-        namespace = {"op_name": name, "declaration": staticmethod(declaration)}
+        def watched(method: Callable[..., T]) -> Callable[..., T]:
+            @wraps(method)
+            def call(*arguments: Any, **more: Any) -> T:
+                with self._watch(name):
+                    return method(*arguments, **more)
+
+            return call
+
+        namespace = {
+            "op_name": name,
+            "declaration": staticmethod(watched(declaration)),
+            "apply": watched(PythonOp.apply),
+            "compute": watched(PythonOp.compute),
+        }
         kind = msgspec.defstruct(
             PYTHON_OP_PREFIX + name, [], bases=(PythonOp,), namespace=namespace
         )

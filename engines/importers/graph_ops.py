@@ -1,10 +1,11 @@
 """Custom ops that are defined by a graph, which the lowering inlines."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from engines.catalog.packages import Packages, Reader
+from engines.catalog.packages import Packages, Reader, Watch
 from engines.importers.json_reader import JsonReader
 from engines.ir.graph import Value
 from engines.ir.prototype import Prototype, port_at
@@ -15,8 +16,8 @@ from schemas.ops import GraphOp
 from schemas.problems import Fault
 
 
-def open_packages(read: Reader) -> Packages:
-    return Packages(read, lambda graph: function_of(graph, []))
+def open_packages(read: Reader, watch: Watch = nullcontext) -> Packages:
+    return Packages(read, lambda graph: function_of(graph, []), watch)
 
 
 def function_of(graph: GraphOp, faults: list[Fault]) -> SourceFunction:

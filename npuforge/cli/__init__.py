@@ -37,6 +37,8 @@ COMMANDS = [
     ("completion", "completion", "Print a script for your shell's completion."),
 ]
 
+_FARM_EXTRA = ("cryptography", "dask", "distributed", "psycopg")
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -62,6 +64,11 @@ class _Commands(click.Group):
             raise
         except (NpuforgeError, OSError) as error:
             fail(error)
+        except ModuleNotFoundError as error:
+            if error.name not in _FARM_EXTRA:
+                raise
+            message = f"A farm needs {error.name}. Install npuforge with its extra, [farm]."
+            raise click.ClickException(message) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

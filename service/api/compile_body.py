@@ -9,16 +9,17 @@ from fastapi import Request
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+from schemas.documents import parse_json
 from schemas.graph import Graph
 from schemas.problems import Unreadable
 from schemas.requests import StoredRequest
 from service.api.openapi import body, reference
 from service.api.parameters import declared_size, media_type, upload_stream
-from service.compiles import SMALL_BODY_BYTES, validate_request
+from service.compiles import validate_request
 from service.errors import InvalidRequest, TooLarge
+from service.settings import SMALL_BODY_BYTES
 from service.store.blobs import Blobs
 from service.store.tokens import Caller
-from service.work.outline import parse_json
 
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {
@@ -78,10 +79,17 @@ async def _read_form(request: Request, blobs: Blobs, caller: Caller) -> StoredRe
             kind = "graph" if filename.lower().endswith(".json") else "onnx"
             fields[kind] = (await blobs.receive(form.content(), caller)).digest
         elif text := (await _read_field(form)).strip():
-            fields[name] = await asyncio.to_thread(parse_json, text, "The field 'options'")
+            fields[name] = await asyncio.to_thread(_parse_options, text)
     if "model" not in seen:
         raise InvalidRequest.of("invalid_field", "The form needs the file 'model'.")
     return validate_request(fields)
+
+
+def _parse_options(text: bytes) -> Any:
+    try:
+        return parse_json(text)
+    except Unreadable as refusal:
+        raise Unreadable.of("invalid_json", f"In the field 'options': {refusal}") from None
 
 
 async def _read_field(form: "_Form") -> bytes:

@@ -2,20 +2,27 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from schemas.accuracy import TuneRequest, Tuning, Verification, VerifyRequest
-from schemas.base import Schema
 from schemas.comparison import BuildDiff, GateReport, Gates, Sweep, SweepRequest
 from schemas.diagnosis import CheckReport, Explanation, NodeExplanation, NoSource
 from schemas.problems import InvalidGraph, InvalidInputs, UnknownBlob, Unreadable
 from schemas.requests import StoredRequest
 from service.api.compile_body import COMPILE_BODY, read_compile_request
 from service.api.models import named_blobs
-from service.api.openapi import body, problems, reference
-from service.api.parameters import Compiler, Core, Model, Viewer, json_response
+from service.api.openapi import json_body, problems
+from service.api.parameters import (
+    Compiler,
+    Core,
+    Model,
+    Viewer,
+    json_response,
+    read_body,
+    read_document,
+)
 from service.core import Service
 from service.errors import NotFound, QueueFull, TooLarge
 from service.spec import CompileSpec
@@ -30,10 +37,6 @@ router = APIRouter(tags=["diagnosis"])
 _SOURCED = problems(NotFound, NoSource, QueueFull)
 _RUNS = _SOURCED | problems(Unreadable, TooLarge, InvalidInputs)
 Savings = Annotated[bool, Query(description="Build with other options, to find what they save.")]
-
-
-def _json_body(schema: type[Schema]) -> dict[str, Any]:
-    return body({"application/json": {"schema": reference(schema)}})
 
 
 def _spec(model: StoredModel) -> CompileSpec:
@@ -67,10 +70,14 @@ async def check_model(request: Request, service: Core, caller: Compiler) -> Resp
     return await _answer(service, caller, partial(diagnosing.check, spec=spec), spec)
 
 
-@router.post("/sweep", responses=problems(Unreadable, UnknownBlob, InvalidGraph, QueueFull))
-async def sweep_model(request: SweepRequest, service: Core, caller: Compiler) -> Sweep:
+@router.post(
+    "/sweep",
+    responses=problems(Unreadable, UnknownBlob, TooLarge, InvalidGraph, QueueFull),
+    openapi_extra=json_body(SweepRequest),
+)
+async def sweep_model(request: Request, service: Core, caller: Compiler) -> Sweep:
     """Compile one model for every combination of targets and options, in parallel."""
-    return await sweep(service, request, caller)
+    return await sweep(service, await read_document(request, SweepRequest), caller)
 
 
 @router.get("/models/{model_id}/request", response_model_exclude_none=True, responses=_SOURCED)
@@ -104,7 +111,7 @@ async def explain_node(
     "/models/{model_id}/verify",
     response_model=Verification,
     responses=_RUNS,
-    openapi_extra=_json_body(VerifyRequest),
+    openapi_extra=json_body(VerifyRequest),
 )
 async def verify_model(
     request: Request,
@@ -117,7 +124,7 @@ async def verify_model(
 ) -> Response:
     """Run a model beside its unoptimised graph, and name the first tensor that drifts."""
     spec = _spec(model if source is None else await service.models.get(source, caller))
-    content = await request.body()
+    content = await read_body(request)
     tensors = await service.blobs.readable(named_blobs(content), caller)
     work = partial(diagnosing.verify, model=model.parcel, spec=spec, body=content)
     return await _answer(service, caller, work, spec, [*model.blobs, *tensors])
@@ -127,13 +134,13 @@ async def verify_model(
     "/models/{model_id}/tune-precision",
     response_model=Tuning,
     responses=_RUNS,
-    openapi_extra=_json_body(TuneRequest),
+    openapi_extra=json_body(TuneRequest),
 )
 async def tune_precision(
     request: Request, service: Core, caller: Compiler, model: Model
 ) -> Response:
     """Find a small set of nodes to keep in fp32, and answer with the options that do so."""
-    spec, content = _spec(model), await request.body()
+    spec, content = _spec(model), await read_body(request)
     tensors = await service.blobs.readable(named_blobs(content), caller)
     limit_s = service.settings.compile_timeout / 2
     work = partial(diagnosing.tune_precision, spec=spec, body=content, time_limit_s=limit_s)

@@ -24,7 +24,7 @@ from schemas.inference import (
 from schemas.problems import InvalidInputs, Unreadable
 from schemas.report import Port
 from service.api.openapi import BINARY, body, problems, reference
-from service.api.parameters import Compiler, Core, Viewer
+from service.api.parameters import Compiler, Core, Viewer, read_body
 from service.errors import DamagedBlob, NotFound, QueueFull, TooLarge, Unavailable
 from service.store.models import StoredModel
 from service.work.inference import Inference, read_inference
@@ -135,7 +135,7 @@ async def infer(
             name,
             model.id,
             [port.name for port in model.summary.outputs],
-            await request.body(),
+            await read_body(request),
             json_length,
             content_encoding != "identity",
             service.settings.max_body,

@@ -12,6 +12,7 @@ from schemas.plan import ModelPlan
 from schemas.problems import InvalidInputs, InvalidModel, Unreadable
 from schemas.report import CompileReport
 from schemas.requests import RunAnswer, RunRequest
+from service import reports
 from service.api.openapi import BINARY, body, problems, reference
 from service.api.parameters import (
     Compiler,
@@ -24,11 +25,12 @@ from service.api.parameters import (
     declared_size,
     json_response,
     media_type,
+    read_body,
     upload_stream,
 )
 from service.errors import DamagedBlob, NotFound, QueueFull, StorageFull, TooLarge, Unavailable
 from service.work.bodies import read_json, read_safetensors
-from service.work.compiling import plan_as_json, summarize_gear
+from service.work.compiling import plan_as_json
 
 router = APIRouter(prefix="/models", tags=["models"])
 
@@ -60,10 +62,8 @@ async def upload_model(request: Request, service: Core, caller: Compiler) -> Mod
 @router.get("/{model_id}", responses=_UNKNOWN)
 async def read_model(service: Core, caller: Viewer, model: Model, gear: Gear = None) -> ModelRecord:
     """Summarise a model."""
-    if gear is None:
-        return ModelRecord(model_id=model.id, model=model.summary)
-    work = partial(summarize_gear, model=model.parcel, gear=gear)
-    return ModelRecord(model_id=model.id, model=await service.workers.call(work, caller))
+    summary = await reports.summary(service, model, gear, caller)
+    return ModelRecord(model_id=model.id, model=summary)
 
 
 @router.delete("/{model_id}", status_code=204, responses=_UNKNOWN)
@@ -78,9 +78,9 @@ async def delete_model(
 
 
 @router.get("/{model_id}/report", response_model=CompileReport, responses=_UNKNOWN)
-async def read_report(model_id: str, service: Core, caller: Viewer) -> Response:
+async def read_report(service: Core, caller: Viewer, model: Model, gear: Gear = None) -> Response:
     """Repeat the answer to the compile that made a model."""
-    return json_response(await service.models.report(model_id, caller))
+    return json_response(await reports.report(service, model, gear, caller))
 
 
 @router.get("/{model_id}/plan", response_model=ModelPlan, responses=_UNKNOWN)
@@ -111,7 +111,7 @@ async def download_model(service: Core, caller: Viewer, model: Model) -> Respons
 async def run_model(request: Request, service: Core, caller: Compiler, model: Model) -> Response:
     """Run a model on the simulator. A safetensors body is answered in kind."""
     with service.blobs.holding(model.blobs):
-        content = await request.body()
+        content = await read_body(request)
         if media_type(request) == _OCTETS:
             intake, answer_type, blobs = partial(read_safetensors, body=content), _OCTETS, {}
         else:
@@ -123,4 +123,6 @@ async def run_model(request: Request, service: Core, caller: Compiler, model: Mo
 
 
 def named_blobs(content: bytes) -> set[str]:
+    if b'"blob"' not in content:  # Many times as fast as the pattern, on a large body.
+        return set()
     return {digest.decode() for digest in _BLOB_FIELD.findall(content)}

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from schemas.accuracy import TuneRequest, VerifyRequest
+from schemas.comparison import SweepRequest
 from schemas.graph import Graph
 from schemas.inference import InferRequest
 from schemas.ops import CheckRequest, GraphOp, Rollback
@@ -29,6 +30,7 @@ _READ_BY_HAND: list[type[BaseModel]] = [
     Problem,
     RunRequest,
     StoredRequest,
+    SweepRequest,
     TuneRequest,
     VerifyRequest,
 ]
@@ -42,6 +44,10 @@ def reference(schema: type[BaseModel]) -> dict[str, str]:
 def body(content: dict[str, Any]) -> dict[str, Any]:
     """`openapi_extra` for a route that reads its body itself."""
     return {"requestBody": {"required": True, "content": content}}
+
+
+def json_body(schema: type[BaseModel]) -> dict[str, Any]:
+    return body({"application/json": {"schema": reference(schema)}})
 
 
 def problems(*refusals: type[Refusal]) -> dict[int | str, dict[str, Any]]:

@@ -1,14 +1,12 @@
 """The catalog of ops and engines."""
 
 from functools import partial
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse
-from pydantic import BaseModel, ValidationError
 
 from engines.catalog.store import InvalidOp, OpConflict, UnknownOp
-from schemas.documents import parse_json
 from schemas.ops import (
     CatalogChange,
     CheckAnswer,
@@ -20,42 +18,17 @@ from schemas.ops import (
     OpPlaced,
     Rollback,
 )
-from schemas.problems import Unreadable, validation_faults
-from service.api.openapi import body, problems, reference
-from service.api.parameters import Admin, Core, Gear, Model, Viewer
-from service.compiles import SMALL_BODY_BYTES
-from service.errors import InvalidRequest, NotFound, TooLarge
+from schemas.problems import Unreadable
+from service.api.openapi import json_body, problems
+from service.api.parameters import Admin, Core, Gear, Model, Viewer, read_document
+from service.errors import NotFound, TooLarge
 from service.op_listing import Filter
 from service.work.ops import check_node, kernels_as_text
 
 router = APIRouter(tags=["ops"])
 
-Document = TypeVar("Document", bound=BaseModel)
 Name = Annotated[str, Path(pattern=r"^[^\x00]+$", description="`Name`, or `domain::Name`.")]
 _UNREAD = problems(Unreadable, TooLarge)
-
-
-def _json_body(schema: type[BaseModel]) -> dict[str, object]:
-    return body({"application/json": {"schema": reference(schema)}})
-
-
-async def _read(request: Request, schema: type[Document], if_empty: bytes = b"") -> Document:
-    """As graph JSON is read: whatever the content type, with a byte-order mark or without."""
-    content = bytearray()
-    async for chunk in request.stream():
-        content += chunk
-        if len(content) > SMALL_BODY_BYTES:
-            message = f"This body may have {SMALL_BODY_BYTES:,} bytes. Make large tensors inputs."
-            raise TooLarge.of("body_limit", message)
-    try:
-        document = schema.model_validate(parse_json(bytes(content) or if_empty))
-        document.model_dump_json()  # What cannot be written back would spoil every listing.
-    except ValidationError as error:
-        raise InvalidRequest(*validation_faults(error)) from None
-    except ValueError:
-        message = "The body is nested too deeply, or holds half of a surrogate pair."
-        raise Unreadable.of("invalid_json", message) from None
-    return document
 
 
 @router.get("/ops", response_model=OpList, responses={304: {"description": "The ETag holds"}})
@@ -78,10 +51,10 @@ async def list_ops(
     return Response(content, headers=headers, media_type="application/json")
 
 
-@router.post("/ops/check", responses=_UNREAD, openapi_extra=_json_body(CheckRequest))
+@router.post("/ops/check", responses=_UNREAD, openapi_extra=json_body(CheckRequest))
 async def check_op(request: Request, service: Core, caller: Viewer) -> CheckAnswer:
     """Say whether a node with these types, shapes and attributes is supported, and why not."""
-    work = partial(check_node, request=await _read(request, CheckRequest))
+    work = partial(check_node, request=await read_document(request, CheckRequest))
     return await service.workers.call(work, caller)
 
 
@@ -100,11 +73,11 @@ async def read_op(name: Name, service: Core, caller: Viewer) -> OpDetail:
 @router.put(
     "/ops/{name}",
     responses=_UNREAD | problems(OpConflict, InvalidOp),
-    openapi_extra=_json_body(GraphOp),
+    openapi_extra=json_body(GraphOp),
 )
 async def define_op(name: Name, request: Request, service: Core, caller: Admin) -> OpPlaced:
     """Define an op by a graph of other ops."""
-    return await service.ops.put(name, await _read(request, GraphOp))
+    return await service.ops.put(name, await read_document(request, GraphOp))
 
 
 @router.delete("/ops/{name}", responses=problems(UnknownOp, OpConflict))
@@ -116,11 +89,13 @@ async def delete_op(name: Name, service: Core, caller: Admin) -> CatalogChange:
 @router.post(
     "/ops/{name}/rollback",
     responses=_UNREAD | problems(UnknownOp, OpConflict, InvalidOp),
-    openapi_extra=_json_body(Rollback),
+    openapi_extra=json_body(Rollback),
 )
 async def roll_back_op(name: Name, request: Request, service: Core, caller: Admin) -> OpPlaced:
     """Put an earlier version into service. A Python op stays so until its file changes."""
-    return await service.ops.roll_back(name, (await _read(request, Rollback, b"{}")).version)
+    return await service.ops.roll_back(
+        name, (await read_document(request, Rollback, b"{}")).version
+    )
 
 
 @router.get("/engines")

@@ -1,13 +1,21 @@
 """What routes ask for in their signatures."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Path, Query, Request, Response
+from pydantic import BaseModel, ValidationError
 
+from schemas.documents import parse_json
+from schemas.problems import Unreadable, validation_faults
 from service.core import Service
+from service.errors import InvalidRequest, TooLarge
+from service.farm.messages import joined
+from service.settings import SMALL_BODY_BYTES
 from service.store.models import StoredModel
 from service.store.tokens import Caller
+
+Document = TypeVar("Document", bound=BaseModel)
 
 
 async def _service(request: Request) -> Service:
@@ -54,6 +62,32 @@ def upload_stream(request: Request) -> AsyncIterator[bytes]:
     """A body that goes straight to disk, and so falls under the limit for files."""
     request.state.is_upload = True
     return request.stream()
+
+
+async def read_body(request: Request) -> bytes:
+    """For a worker or a device to parse. A large one is put together off the event loop."""
+    return await joined([chunk async for chunk in request.stream()])
+
+
+async def read_document(
+    request: Request, schema: type[Document], if_empty: bytes = b""
+) -> Document:
+    """As graph JSON is read: whatever the content type, with a byte-order mark or without."""
+    content = bytearray()
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > SMALL_BODY_BYTES:
+            message = f"This body may have {SMALL_BODY_BYTES:,} bytes."
+            raise TooLarge.of("body_limit", message)
+    try:
+        document = schema.model_validate(parse_json(bytes(content) or if_empty))
+        document.model_dump_json()  # What cannot be written back would spoil every listing.
+    except ValidationError as error:
+        raise InvalidRequest(*validation_faults(error)) from None
+    except ValueError:
+        message = "The JSON is nested too deeply."
+        raise Unreadable.of("invalid_json", message) from None
+    return document
 
 
 def declared_size(request: Request) -> int:

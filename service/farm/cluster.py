@@ -13,6 +13,7 @@ from distributed import Client
 from service.farm import member
 from service.farm.dask_setup import EXTENSION, STAGE_TOPIC, configure_dask, find_scheduler
 from service.farm.executor import Interrupted, OnStage, Process, ProcessDied
+from service.farm.messages import Message, joined
 from service.logs import log
 from service.settings import Settings
 from service.version import farm_version
@@ -54,15 +55,16 @@ class Cluster:
         self._spawn(self._stay_connected())
 
     async def call(
-        self, process_id: str, order: bytes, time_limit_s: float, on_stage: OnStage
-    ) -> bytes:
+        self, process_id: str, order: Message, time_limit_s: float, on_stage: OnStage
+    ) -> Message:
+        whole = await joined(order)
         client = self._client
         if client is None or process_id not in self._homes:
             raise Interrupted
         address, local_id = self._homes[process_id]
         call_id = secrets.token_hex(8)
         self._calls[call_id] = call = _Call(address, on_stage, asyncio.Future())
-        arguments = call_id, local_id, order, time_limit_s
+        arguments = call_id, local_id, whole, time_limit_s
         task = self._spawn(self._submit(client, call, arguments))
         try:
             outcome = await call.outcome
@@ -76,7 +78,7 @@ class Cluster:
             del self._calls[call_id]
         if isinstance(outcome, Exception):
             raise outcome
-        return bytes(outcome)
+        return list(outcome)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -185,6 +187,6 @@ class Cluster:
         return task
 
 
-def _settle(call: _Call, outcome: bytes | Exception) -> None:
+def _settle(call: _Call, outcome: Message | Exception) -> None:
     if not call.outcome.done():
         call.outcome.set_result(outcome)

@@ -1,10 +1,10 @@
 """What the farm needs of the machines under it, be they this one or a Dask cluster."""
 
-import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from service.farm.messages import Message, pack, unpack
 from service.work.child import Kind
 from service.work.workshop import Order, Reply
 
@@ -23,8 +23,25 @@ class Process:
     pid: int | None
 
 
-class ProcessDied(Exception):
-    """The process died at work, perhaps of that work."""
+class Casualty(Exception):
+    """A process was lost at work. `op` is the custom op whose code was running, or empty."""
+
+    def __init__(self, cause: str, op: str = "") -> None:
+        super().__init__(cause, op)
+        self.cause = cause
+        self.op = op
+
+    @property
+    def place(self) -> str:
+        return f" in the custom op {self.op}" if self.op else ""
+
+
+class ProcessDied(Casualty):
+    """It died, perhaps of that work."""
+
+
+class Overdue(Casualty):
+    """It was killed at the time limit."""
 
 
 class Interrupted(Exception):
@@ -39,11 +56,11 @@ class Executor(Protocol):
         """`on_change` is called whenever `processes` has changed."""
 
     async def call(
-        self, process_id: str, order: bytes, time_limit_s: float, on_stage: OnStage
-    ) -> bytes:
+        self, process_id: str, order: Message, time_limit_s: float, on_stage: OnStage
+    ) -> Message:
         """Have an idle process fulfil an order. Cancelling the call kills the process.
 
-        Raises ProcessDied, Interrupted or TimeoutError.
+        Raises ProcessDied, Overdue or Interrupted.
         """
 
     async def close(self) -> None: ...
@@ -60,6 +77,6 @@ async def send_order(
     time_limit_s: float,
     on_stage: OnStage = ignore_stage,
 ) -> Reply:
-    pickled = await executor.call(process_id, pickle.dumps(order, 5), time_limit_s, on_stage)
-    reply: Reply = pickle.loads(pickled)
+    message = await executor.call(process_id, pack(order), time_limit_s, on_stage)
+    reply: Reply = await unpack(message)
     return reply

@@ -25,7 +25,7 @@ from service.store.blobs import Blobs
 from service.store.database import Database
 from service.store.jobs import add_job, count_attempts, end_job, read_job, unfinished_jobs
 from service.store.models import claim_model, find_build, save_build, save_model
-from service.store.tokens import Caller
+from service.store.tokens import OPERATOR, Caller
 from service.work.compiling import run_job
 from service.work.workshop import Order
 
@@ -44,6 +44,8 @@ class Jobs:
     ) -> None:
         self.flight_of: dict[str, Flight] = {}
         """By the id of each unfinished job."""
+        self.is_stopping = False
+        """A signal to stop may reach the workers too, so their deaths then count for nothing."""
         self._flights: dict[str, Flight] = {}
         self._database = database
         self._blobs = blobs
@@ -95,8 +97,7 @@ class Jobs:
 
         await self._database.write(cancel)
         if flight := self.flight_of.get(job_id):
-            cancelled = Conflict.of("job_cancelled", "The job was cancelled.")
-            self._end(flight.jobs[job_id], "cancelled", cancelled)
+            self._end(flight.jobs[job_id], "cancelled", _cancelled())
             if not flight.jobs and flight.task:
                 self._retire(flight)
                 flight.task.cancel()
@@ -149,6 +150,8 @@ class Jobs:
             try:
                 await self._try_once(flight)
             except ProcessDied as death:
+                if self.is_stopping:
+                    continue
                 flight.attempts += 1
                 if flight.attempts >= MAX_ATTEMPTS:
                     raise killed_its_workers(death) from None
@@ -193,7 +196,7 @@ class Jobs:
     ) -> None:
         """Store the model, its owners and the ends of the jobs in one transaction."""
 
-        def record(connection: Connection, cached: dict[LiveJob, bool]) -> list[LiveJob]:
+        def record(connection: Connection, cached: dict[LiveJob, bool]) -> dict[LiveJob, str]:
             ended = [
                 job
                 for job, is_cached in cached.items()
@@ -212,14 +215,19 @@ class Jobs:
             for job in ended:
                 if not claim_model(connection, job.owner, build.model_id, (job.spec, build)):
                     raise Interrupted
-            return ended
+            # The others were ended by a commit whose answer may never have reached us.
+            others = {j: read_job(connection, j.id, OPERATOR).state for j in cached.keys() - ended}
+            return dict.fromkeys(ended, "succeeded") | others
 
         flight.step("running", "store")
         leader = next(iter(flight.jobs), None) if model else None
         # More jobs may come aboard while the transaction runs.
         while flight.jobs:
             cached = {job: job.id != leader for job in flight.jobs.values()}
-            for job in await self._persist(record, cached):
+            for job, state in (await self._persist(record, cached)).items():
+                if state == "cancelled":
+                    self._end(job, "cancelled", _cancelled())
+                    continue
                 self._metrics.cache_hits.inc(cached[job])
                 self._metrics.queued.observe(_effort(flight, job)["queued_s"])
                 self._end(job, "succeeded", build.answer(cached=cached[job]))
@@ -273,6 +281,10 @@ class Jobs:
         """Let no more jobs aboard."""
         if self._flights.get(flight.key) is flight:
             del self._flights[flight.key]
+
+
+def _cancelled() -> Refusal:
+    return Conflict.of("job_cancelled", "The job was cancelled.")
 
 
 def _settle(job: LiveJob, outcome: bytes | Refusal) -> None:

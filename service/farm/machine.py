@@ -19,14 +19,16 @@ from service.errors import CannotStart
 from service.farm.executor import (
     Interrupted,
     OnStage,
+    Overdue,
     Process,
     ProcessDied,
     ProcessState,
     ignore_stage,
 )
+from service.farm.messages import PIECE_BYTES, Message, size_of
 from service.logs import log
 from service.settings import MachineSettings
-from service.work.child import HEADER, Frame, Kind, serve
+from service.work.child import HEADER, Frame, Kind, Sign, serve
 
 _START_TIMEOUT_S = 120
 _RESTART_DELAY_S = 1.0
@@ -53,8 +55,9 @@ class _Child:
         self.ready = asyncio.Event()
         self._settings = settings
         self._notify = notify
+        self._sign = Sign()
         self._writer: asyncio.StreamWriter | None = None
-        self._reply: asyncio.Future[bytes] | None = None
+        self._reply: asyncio.Future[Message] | None = None
         self._on_stage: OnStage = ignore_stage
 
     @property
@@ -67,22 +70,24 @@ class _Child:
             was_ready = False
             try:
                 was_ready = await self._live_once()
-            except (OSError, EOFError) as error:
+            except Exception as error:
                 log("a process could not be started", logging.ERROR, cause=repr(error))
             if self.kind == "device" or not was_ready:
                 await asyncio.sleep(_RESTART_DELAY_S)
             self._enter("starting")
 
-    async def call(self, order: bytes, time_limit_s: float, on_stage: OnStage) -> bytes:
+    async def call(self, order: Message, time_limit_s: float, on_stage: OnStage) -> Message:
         writer = self._writer
         if writer is None or self.state != "ready" or self.is_busy:
             raise Interrupted
-        self._reply = reply = asyncio.Future[bytes]()
+        self._reply = reply = asyncio.Future[Message]()
         self._on_stage = on_stage
         try:
-            writer.writelines([HEADER.pack(Frame.ORDER, len(order)), order])
+            writer.writelines([HEADER.pack(Frame.ORDER, size_of(order)), *order])
             async with asyncio.timeout(time_limit_s):
                 return await reply
+        except TimeoutError:
+            raise Overdue("the time limit passed", self._sign.read()) from None
         finally:
             self._reply, self._on_stage = None, ignore_stage
             if reply.cancelled():
@@ -93,7 +98,10 @@ class _Child:
         ours, theirs = socket.socketpair()
         reader, self._writer = await asyncio.open_connection(sock=ours, limit=4 << 20)
         context = multiprocessing.get_context("forkserver")
-        process = context.Process(target=serve, args=(theirs, self.kind, self._settings))
+        self._sign.write("")
+        process = context.Process(
+            target=serve, args=(theirs, self._sign, self.kind, self._settings)
+        )
         try:
             with theirs:
                 await asyncio.to_thread(process.start)
@@ -105,7 +113,7 @@ class _Child:
             cause = await asyncio.to_thread(_end, process)
             self.pid = None
         if self._reply and not self._reply.done():
-            self._reply.set_exception(ProcessDied(cause))
+            self._reply.set_exception(ProcessDied(cause, self._sign.read()))
         log(f"a {self.kind} ended", logging.WARNING, cause=cause)
         return self.ready.is_set()
 
@@ -113,14 +121,17 @@ class _Child:
         while True:
             try:
                 kind, size = HEADER.unpack(await reader.readexactly(HEADER.size))
-                content = await reader.readexactly(size)
+                content = [
+                    await reader.readexactly(min(PIECE_BYTES, size - start))
+                    for start in range(0, size, PIECE_BYTES)
+                ]
             except (asyncio.IncompleteReadError, ConnectionError):
                 return
             if kind == Frame.READY:
                 self.ready.set()
                 self._enter("ready")
             elif kind == Frame.STAGE:
-                self._on_stage(content.decode())
+                self._on_stage(b"".join(content).decode())
             elif self._reply and not self._reply.done():
                 self._reply.set_result(content)
 
@@ -168,8 +179,8 @@ class Machine:
             raise CannotStart("The workers and devices did not start; see the log.") from None
 
     async def call(
-        self, process_id: str, order: bytes, time_limit_s: float, on_stage: OnStage
-    ) -> bytes:
+        self, process_id: str, order: Message, time_limit_s: float, on_stage: OnStage
+    ) -> Message:
         return await self._children[process_id].call(order, time_limit_s, on_stage)
 
     async def close(self) -> None:

@@ -23,8 +23,9 @@ from service.farm.dask_setup import (
     on_stop_signal,
     protocol_for,
 )
-from service.farm.executor import Interrupted, ProcessDied
+from service.farm.executor import Casualty, Interrupted
 from service.farm.machine import Machine
+from service.farm.messages import Message
 from service.logs import log, start_logging
 from service.settings import WorkerSettings
 from service.store.files import BlobFiles
@@ -42,7 +43,7 @@ class Member:
         self._version = farm_version()
         self._server_id = settings.server_id
         self._worker: Worker | None = None
-        self._calls: dict[str, tuple[str, asyncio.Task[bytes]]] = {}
+        self._calls: dict[str, tuple[str, asyncio.Task[Message]]] = {}
         self._is_leaving = False
         self._revision = 0
 
@@ -73,7 +74,7 @@ class Member:
 
     async def fulfil(
         self, call_id: str, process_id: str, order: bytes, time_limit_s: float
-    ) -> bytes | Exception:
+    ) -> Message | Exception:
         """Errors are returned, since Dask would log each as a fault of the task."""
         worker = self._worker
         if worker is None or self._is_leaving:
@@ -86,12 +87,12 @@ class Member:
         for other, (busy_process, _) in list(self._calls.items()):
             if busy_process == process_id:
                 await self.cancel(other)
-        call = asyncio.create_task(self._machine.call(process_id, order, time_limit_s, on_stage))
+        call = asyncio.create_task(self._machine.call(process_id, [order], time_limit_s, on_stage))
         self._calls[call_id] = process_id, call
         try:
             await asyncio.wait([call])
             return Interrupted() if call.cancelled() else call.result()
-        except (ProcessDied, Interrupted, TimeoutError) as error:
+        except (Casualty, Interrupted) as error:
             return error
         finally:
             call.cancel()

@@ -1,4 +1,4 @@
-"""Running a model, or a function over one, on the devices, with failover."""
+"""Running a model on the devices, with failover."""
 
 import asyncio
 import logging
@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import TypeVar
 
+from schemas.problems import Refusal, RunFailed
 from service.errors import Failure, OverLimit
 from service.farm.catalog import Catalog
 from service.farm.devices import Device, DevicePool
-from service.farm.executor import Executor, Interrupted, ProcessDied, send_order
+from service.farm.executor import Executor, Interrupted, Overdue, ProcessDied, send_order
 from service.farm.workers import Allowance
 from service.logs import log
 from service.metrics import Metrics
@@ -88,17 +89,6 @@ class Runs:
                 used.append(device.id)
                 start, placement = reached, reached.placement
 
-    async def call(
-        self, model: StoredModel, work: DeviceWork[T], caller: Caller, blobs: Collection[str] = ()
-    ) -> T:
-        """Return `work(workshop, parcel)` from any one device, under the limits of a run.
-
-        `work` is a function of ours, or a partial of one, and starts with `workshop.load(parcel)`.
-        """
-        with self._allowance.one_more(caller.name), self._blobs.holding({*model.blobs, *blobs}):
-            _, result = await self._with_failover(model, ANYWHERE, lambda _: work, blobs)
-        return result
-
     async def close(self) -> None:
         for task in self._preparing:
             task.cancel()
@@ -122,8 +112,7 @@ class Runs:
                 except ProcessDied as death:
                     self._metrics.deaths.labels("device").inc()
                     if killed:
-                        message = f"The run was tried twice, and its device died twice ({death})."
-                        raise Failure.of("device_died", message) from None
+                        raise _killed_its_devices(death) from None
                     killed = device
 
     async def _send(
@@ -137,8 +126,9 @@ class Runs:
             reply = await send_order(
                 self._executor, device.id, order, self._time_limit_s + _GRACE_S
             )
-        except TimeoutError:
-            message = f"The run took more than {self._time_limit_s:g} seconds (--run-timeout)."
+        except Overdue as late:
+            limit = f"{self._time_limit_s:g} seconds (--run-timeout)"
+            message = f"The run was stopped{late.place} after {limit}."
             raise OverLimit.of("time_limit", message) from None
         if isinstance(reply.error, NotLoaded):
             device.note_models([id for id in reply.loaded if id != model.id])
@@ -163,3 +153,11 @@ class Runs:
                 await self._send(device, model, partial(prepare, placement=placement), ())
         except Exception as error:
             log("a standby did not load", logging.WARNING, device=device.id, cause=repr(error))
+
+
+def _killed_its_devices(death: ProcessDied) -> Refusal:
+    if death.op:
+        message = f"{death.op} failed: it killed its device ({death.cause})."
+        return RunFailed.of("kernel_failed", message)
+    message = f"The run was tried twice, and its device died twice ({death.cause})."
+    return Failure.of("device_died", message)

@@ -13,6 +13,7 @@ from service.farm.executor import (
     Executor,
     Interrupted,
     OnStage,
+    Overdue,
     ProcessDied,
     ignore_stage,
     send_order,
@@ -50,7 +51,10 @@ class Allowance:
 
 
 def killed_its_workers(death: ProcessDied) -> Refusal:
-    message = f"The work was tried {MAX_ATTEMPTS} times, and its worker died each time ({death})."
+    message = (
+        f"The work was tried {MAX_ATTEMPTS} times, and its worker died each time{death.place} "
+        f"({death.cause})."
+    )
     return Failure.of("worker_died", message)
 
 
@@ -101,8 +105,8 @@ class Workers:
         limit = self._settings.compile_timeout
         try:
             reply = await send_order(self._executor, slot, order, limit, on_stage)
-        except TimeoutError:
-            message = f"The work took more than {limit:g} seconds (--compile-timeout)."
+        except Overdue as late:
+            message = f"The work was stopped{late.place} after {limit:g} s (--compile-timeout)."
             raise OverLimit.of("time_limit", message) from None
         except ProcessDied:
             self._metrics.deaths.labels("worker").inc()

@@ -1,15 +1,17 @@
 """SQLite or PostgreSQL, reached from threads so that the event loop never waits."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url
+from filelock import FileLock, Timeout
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
@@ -29,11 +31,15 @@ class Database:
     """All writes go through one connection, in order, so transactions never race."""
 
     def __init__(self, settings: DatabaseSettings, *, exclusive: bool = False) -> None:
-        """`exclusive` is for an API server: no second one can then use this PostgreSQL database."""
+        """`exclusive` is for an API server: no second one can then use this database."""
         settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._reader = _make_engine(settings, _READERS, "BEGIN")
-        self._writer = _make_engine(settings, 1, "BEGIN IMMEDIATE")
-        if exclusive and settings.database:
+        url = _parse_url(settings)
+        self._reader = _make_engine(url, _READERS, "BEGIN")
+        self._writer = _make_engine(url, 1, "BEGIN IMMEDIATE")
+        self._locks = ExitStack()
+        if exclusive and url.drivername == "sqlite":
+            self._locks.enter_context(sole_use(Path(f"{url.database}.lock"), "this database"))
+        elif exclusive:
             # The lock is on the connection that writes, so whoever loses it cannot write.
             event.listen(self._writer, "connect", _take_server_lock)
         self._read_threads = ThreadPoolExecutor(_READERS, "database-read")
@@ -58,6 +64,7 @@ class Database:
             threads.shutdown()
         for engine in self._reader, self._writer:
             engine.dispose()
+        self._locks.close()
 
     def _migrate(self) -> None:
         config = Config()
@@ -73,6 +80,17 @@ class Database:
             ) from error
         except DBAPIError as error:
             raise CannotStart(f"The database cannot be opened: {error.orig}") from error
+
+
+@contextmanager
+def sole_use(lock: Path, what: object) -> Iterator[None]:
+    """Keep other servers out. The lock ends with this process, however that ends."""
+    try:
+        held = FileLock(lock).acquire(timeout=0.5)
+    except Timeout:
+        raise CannotStart(f"Another npuforge server is using {what}.") from None
+    with held:
+        yield
 
 
 def upsert(
@@ -103,10 +121,25 @@ def _transact(engine: Engine, work: Callable[..., T], /, *args: Any, **kwargs: A
         raise Unavailable.of("database_unavailable", "The database does not answer.") from error
 
 
-def _make_engine(settings: DatabaseSettings, connections: int, sqlite_begin: str) -> Engine:
-    if settings.database:
-        return _make_postgresql_engine(settings.database, connections)
-    url = make_url("sqlite://").set(database=str(settings.data_dir / "npuforge.db"))
+def _parse_url(settings: DatabaseSettings) -> URL:
+    if not settings.database:
+        return URL.create("sqlite", database=str((settings.data_dir / "npuforge.db").resolve()))
+    with suppress(ArgumentError, ValueError):
+        url = make_url(settings.database)
+        if url.get_backend_name() in ("postgresql", "postgres"):
+            return url.set(drivername="postgresql+psycopg")
+        if url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
+            return URL.create("sqlite", database=str(Path(url.database).resolve()))
+    raise CannotStart(
+        "--database takes a URL such as postgresql://user:password@host/name or sqlite:///file.db."
+    )
+
+
+def _make_engine(url: URL, connections: int, sqlite_begin: str) -> Engine:
+    if url.drivername != "sqlite":
+        return create_engine(
+            url, pool_size=connections, pool_pre_ping=True, connect_args={"connect_timeout": 5}
+        )
     engine = create_engine(
         url, pool_size=connections, connect_args={"isolation_level": None, "timeout": 30}
     )
@@ -121,21 +154,6 @@ def _make_engine(settings: DatabaseSettings, connections: int, sqlite_begin: str
         connection.connection.driver_connection.execute(sqlite_begin)
 
     return engine
-
-
-def _make_postgresql_engine(address: str, connections: int) -> Engine:
-    try:
-        url = make_url(address)
-    except (ArgumentError, ValueError):
-        url = None
-    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-        raise CannotStart("--database takes a URL such as postgresql://user:password@host/name.")
-    return create_engine(
-        url.set(drivername="postgresql+psycopg"),
-        pool_size=connections,
-        pool_pre_ping=True,
-        connect_args={"connect_timeout": 5},
-    )
 
 
 def _take_server_lock(connection: Any, _: object) -> None:

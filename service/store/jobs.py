@@ -4,17 +4,29 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    bindparam,
+    delete,
+    insert,
+    select,
+    update,
+)
 
 from schemas.jobs import JobState
 from service.errors import NotFound
 from service.spec import CompileSpec
-from service.store.tables import jobs
+from service.store.tables import jobs, models
 from service.store.tokens import Caller
 
 _INSERT = insert(jobs)
 _UPDATE_UNFINISHED = update(jobs).where(jobs.c.id == bindparam("job"), jobs.c.state == "queued")
-_STATUS = select(*(column for column in jobs.c if column.name != "spec"))
+_STATUS: Select[Any] = select(
+    *(column for column in jobs.c if column.name != "spec"), models.c.name, models.c.target
+).outerjoin_from(jobs, models, jobs.c.model_id == models.c.id)
 
 
 def add_job(

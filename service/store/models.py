@@ -25,9 +25,10 @@ from service.work.workshop import ModelParcel
 _BUILDS_OF_KEY = select(builds.c.id, builds.c.resolved, builds.c.needs).where(
     builds.c.key == bindparam("key"), models.c.id == builds.c.model_id
 )
-_BUILD = select(*(column for column in builds.c if column.name != "key")).where(
+_BUILD = select(*(column for column in builds.c if column.name not in ("key", "gear_rows"))).where(
     builds.c.id == bindparam("id")
 )
+_GEAR_ROWS = select(builds.c.gear_rows).where(builds.c.id == bindparam("id"))
 _WEIGHTS = select(models.c.blobs).where(models.c.id == bindparam("id"))
 
 
@@ -55,6 +56,10 @@ def _unknown_model(model_id: str) -> Refusal:
 
 def read_build(connection: Connection, build_id: str) -> BuildRecord:
     return BuildRecord(*connection.execute(_BUILD, {"id": build_id}).one())
+
+
+def read_gear_rows(connection: Connection, build_id: str, gear: int) -> bytes:
+    return bytes(connection.execute(_GEAR_ROWS, {"id": build_id}).scalar_one().split(b"\n")[gear])
 
 
 def find_build(
@@ -145,13 +150,6 @@ class Models:
             self._recent.put(model_id, model, len(model.program))
         self.note_use(caller, model_id)
         return model
-
-    async def report(self, model_id: str, caller: Caller) -> bytes:
-        """The answer to the compile that made the model."""
-        model = await self.get(model_id, caller)
-        if model.build_id is None:
-            raise NotFound.of("no_report", "The model was uploaded, so it has no compile report.")
-        return (await self._database.read(read_build, model.build_id)).answer(cached=True)
 
     async def search(self, caller: Caller, limit: int, offset: int) -> list[ModelEntry]:
         claims = model_claims.c

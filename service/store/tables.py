@@ -77,6 +77,7 @@ builds = Table(
     Column("resolved", JSON, nullable=False),
     Column("needs", JSON, nullable=False),
     Column("report", LargeBinary, nullable=False),
+    Column("gear_rows", LargeBinary),
 )
 
 # A job is `queued` here until it ends: that it is running is not worth a flush.

@@ -8,10 +8,10 @@ from typing import Literal
 import msgspec
 from pydantic import ValidationError
 
+from schemas.documents import parse_json
 from schemas.problems import Unreadable, validation_faults
 from schemas.requests import RunRequest
 from service.errors import InvalidRequest
-from service.work.outline import parse_json
 from service.work.running import RunOutcome, Tensors
 from service.work.workshop import Workshop
 

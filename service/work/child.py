@@ -8,9 +8,11 @@ import socket
 import struct
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
-from multiprocessing import parent_process
+from multiprocessing import RawArray, parent_process
 from typing import Literal
 
 from threadpoolctl import threadpool_limits
@@ -23,6 +25,7 @@ from service.work.workshop import NotLoaded, Reply, Residence, Workshop
 Kind = Literal["worker", "device"]
 HEADER = struct.Struct("<BQ")
 """Starts every frame on the socket: its kind and its length."""
+_SIGN_BYTES = 256
 
 
 class Frame(IntEnum):
@@ -36,7 +39,29 @@ class Crash(Exception):
     """A failure of ours in another process. It holds the traceback as text."""
 
 
-def serve(channel: socket.socket, kind: Kind, settings: MachineSettings) -> None:
+class Sign:
+    """Names the custom op that a child is in. It is shared memory, so it outlasts a crash."""
+
+    def __init__(self) -> None:
+        self._text = RawArray("c", _SIGN_BYTES)
+
+    def read(self) -> str:
+        return str(self._text.value, errors="replace")
+
+    def write(self, name: str) -> None:
+        self._text.value = name.encode()[:_SIGN_BYTES]
+
+    @contextmanager
+    def showing(self, name: str) -> Iterator[None]:
+        before = self.read()
+        self.write(name)
+        try:
+            yield
+        finally:
+            self.write(before)
+
+
+def serve(channel: socket.socket, sign: Sign, kind: Kind, settings: MachineSettings) -> None:
     # Ctrl-C reaches the whole process group, and the parent wants to finish the work in flight.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -44,9 +69,9 @@ def serve(channel: socket.socket, kind: Kind, settings: MachineSettings) -> None
     channel.setblocking(True)
     if kind == "device" and settings.device_threads > 1:
         threadpool_limits(settings.device_threads)
-    residence = Residence(settings)
+    residence = Residence(settings, sign.showing)
     flag = "compile_memory" if kind == "worker" else "device_memory"
-    memory = _limit_memory(getattr(settings, flag))
+    memory = limit_memory(getattr(settings, flag))
     too_large = OverLimit.of(
         "memory_limit", f"The work needs more than {memory:,} bytes (--{flag.replace('_', '-')})."
     )
@@ -84,7 +109,7 @@ def _send_stage(channel: socket.socket, name: str) -> None:
     _send(channel, Frame.STAGE, name.encode())
 
 
-def _limit_memory(size: int) -> int:
+def limit_memory(size: int) -> int:
     # RLIMIT_AS would count mapped weights too.
     _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
     if ceiling != resource.RLIM_INFINITY:

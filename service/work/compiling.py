@@ -6,7 +6,7 @@ from blake3 import blake3
 
 from schemas.library import Blob
 from schemas.report import ModelSummary
-from service.spec import BuildRecord, BuiltModel, CompileSpec, digest_of
+from service.spec import BuildRecord, BuiltModel, CompileSpec, digest_of, report_of
 from service.work.workshop import ModelParcel, Workshop
 
 
@@ -24,7 +24,8 @@ def run_job(workshop: Workshop, spec: CompileSpec, compiler: str) -> tuple[Built
         model_id=model.id,
         resolved=resolved,
         needs=sorted(build.blobs_read - {spec.source.digest}),
-        report=b'"assignments":%b,"model":%b}' % (build.assignments, model.summary),
+        report=report_of(build.assignments, model.summary),
+        gear_rows=b"\n".join(build.gear_assignments) if len(build.gear_assignments) > 1 else None,
     )
 
 

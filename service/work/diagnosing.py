@@ -8,10 +8,10 @@ from pydantic import ValidationError
 from schemas.accuracy import TuneRequest, VerifyRequest
 from schemas.base import Schema
 from schemas.comparison import Gates
+from schemas.documents import parse_json
 from schemas.problems import validation_faults
 from service.errors import InvalidRequest
 from service.spec import CompileSpec
-from service.work.outline import parse_json
 from service.work.workshop import ModelParcel, Workshop
 
 if TYPE_CHECKING:

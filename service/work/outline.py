@@ -1,14 +1,16 @@
 """The little that the service must know of a JSON body before a worker compiles it."""
 
+import gc
 import json
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from blake3 import blake3
 
-from schemas.problems import Unreadable
-from service.work.workshop import Workshop
+from service.work.child import limit_memory
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
@@ -22,15 +24,6 @@ class Outline:
     """Those that its tensors name."""
     names_a_file: bool
     """It is a StoredRequest, and no graph."""
-
-
-def parse_json(text: bytes | str, what: str = "The body", **hooks: Any) -> Any:
-    try:
-        return json.loads(text, **hooks)
-    except RecursionError:
-        raise Unreadable.of("invalid_json", f"{what} is nested too deeply.") from None
-    except ValueError as error:
-        raise Unreadable.of("invalid_json", f"{what} is not JSON: {error}.") from None
 
 
 def outline(text: bytes) -> Outline:
@@ -56,8 +49,15 @@ def outline(text: bytes) -> Outline:
     return Outline(key, use_cache, frozenset(blobs), names_a_file)
 
 
-def outline_blob(workshop: Workshop, digest: str) -> Outline:
-    return outline(bytes(workshop.blobs(digest)))
+def outline_files(files: Iterable[tuple[Path, int]]) -> Iterator[Outline | None]:
+    """For a process of its own. Each file comes with the memory that it may take, or give None."""
+    gc.disable()
+    for path, memory in files:
+        limit_memory(memory)
+        try:
+            yield outline(path.read_bytes())
+        except MemoryError:
+            yield None
 
 
 def _take_out_use_cache(members: list[tuple[str, Any]]) -> bool:

@@ -16,7 +16,7 @@ from service.spec import CatalogManifest
 from service.store.files import BlobFiles, unknown_blob
 
 if TYPE_CHECKING:
-    from engines.catalog.packages import Packages
+    from engines.catalog.packages import Packages, Watch
     from engines.catalog.snapshot import Catalog
     from engines.compiler import Toolchain
     from engines.model.program import Program
@@ -75,7 +75,8 @@ def builtin_toolchain() -> "Toolchain":
 class Residence:
     """What a process keeps from one order to the next."""
 
-    def __init__(self, settings: MachineSettings) -> None:
+    def __init__(self, settings: MachineSettings, watch: "Watch") -> None:
+        self._watch = watch
         self.files = BlobFiles(settings)
         self.models: Lru[str, tuple[LoadedModel, list[str | None]]] = Lru(settings.device_cache)
         self.hashed: Lru[str, str | None] = Lru(10_000)
@@ -96,7 +97,7 @@ class Residence:
     def _packages(self) -> "Packages":
         from engines.importers.graph_ops import open_packages
 
-        return open_packages(self.files.map)
+        return open_packages(self.files.map, self._watch)
 
 
 class Workshop:

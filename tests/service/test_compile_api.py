@@ -127,3 +127,42 @@ def test_blobs_are_named_by_their_blake3(http):
         assert http.head(f"/blobs/{digest}").status_code == 200
         assert http.delete(f"/blobs/{digest}").status_code == 204
         assert http.head(f"/blobs/{digest}").status_code == 404
+
+
+def test_each_gear_has_its_own_report(http):
+    graph = adder(
+        inputs=[{"name": "x", "dtype": "float32", "shape": ["n", 2]}],
+        options={"gears": [{"n": 1}, {"n": 64}]},
+    )
+    # With 64 rows there is nothing to expand, so the gears differ in their assignments.
+    graph["nodes"].append({"op": "Expand", "inputs": ["y", "rows"], "outputs": ["z"]})
+    graph["constants"].append({"name": "rows", "dtype": "int64", "shape": [2], "data": [64, 2]})
+    graph["nodes"].append({"op": "Neg", "inputs": ["z"], "outputs": ["out"]})
+    graph["outputs"] = ["out"]
+    small = http.post("/compile?gear=0", json=graph).json()
+    large = http.post("/compile", json=graph).json()
+    assert (small["cached"], large["cached"]) == (False, True)
+    assert small["assignments"][2]["engine"] and large["assignments"][2]["engine"] is None
+    path = f"/models/{large['model_id']}"
+    for gear, (rows, answer) in enumerate([(1, small), (64, large)]):
+        assert answer["model"]["inputs"][0]["shape"] == [rows, 2]
+        assert http.get(f"{path}/report?gear={gear}").json() == answer | {"cached": True}
+        assert http.get(f"{path}?gear={gear}").json()["model"] == answer["model"]
+    assert http.get(f"{path}/plan?gear=0").json() != http.get(f"{path}/plan").json()
+    for route in "", "/report", "/plan":
+        assert codes(http.get(f"{path}{route}?gear=2")) == ["unknown_gear"]
+
+
+def test_half_a_character_is_refused_and_spoils_no_list(http):
+    for graph in adder(name="\ud800"), adder(nodes=[{"op": "\udc00", "inputs": [], "outputs": []}]):
+        assert codes(http.post("/compile", content=json.dumps(graph))) == ["invalid_json"]
+    assert http.post("/compile", content=json.dumps(adder(name="\U0001f600"))).status_code == 200
+    assert http.get("/jobs").status_code == 200
+
+
+@pytest.mark.parametrize("route", ["/compile", "/sweep"])
+def test_a_request_that_names_a_file_is_small_and_unambiguous(http, route):
+    request = {"onnx": "0" * 64, "options": {"disable_passes": ["all"] * 100_000}}
+    assert codes(http.post(route, json=request)) == ["body_limit"]
+    twice = f'{{"onnx": "{"0" * 64}", "options": {{"target": "a", "target": "b"}}}}'
+    assert codes(http.post(route, content=twice)) == ["invalid_json"]

@@ -18,7 +18,7 @@ from service.store.files import BlobFiles
 from service.store.tables import metadata
 from service.store.tokens import OPERATOR, Gate
 from tests.samples import adder, check_linear, codes, linear
-from tests.servers import wait_for
+from tests.servers import npuforge, wait_for
 
 
 def flip_a_byte(path):
@@ -104,3 +104,12 @@ def test_off_loopback_the_first_start_makes_a_token_and_no_later_one_does(tmp_pa
 
     with closing(Database(DatabaseSettings(data_dir=tmp_path))) as database:
         asyncio.run(start_twice(database))
+
+
+def test_a_sqlite_url_names_a_file_that_takes_one_server(start_service, tmp_path):
+    flags = "--database", f"sqlite:///{tmp_path}/records.db", "--workers", 1, "--devices", 0
+    start_service(*flags).client().compile(adder())
+    assert (tmp_path / "records.db").exists()
+    second = npuforge("serve", "--port", 0, *flags, cwd=tmp_path)
+    assert second.returncode == 1
+    assert "Another npuforge server is using this database" in second.stderr

@@ -3,11 +3,13 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from npuforge import Refused
+from tests.catalog.workbench import HEAD, call
 from tests.farms import frozen
-from tests.samples import X, adder, check_adder, check_linear, linear
+from tests.samples import X, adder, check_adder, check_linear, echo, linear
 from tests.servers import send_signal, wait_for
 
 
@@ -97,3 +99,38 @@ def test_a_run_in_flight_outlives_its_model(farm):
         digest = farm.admin.upload(proto.SerializeToString())
         assert farm.service.http().delete(f"/blobs/{digest}").status_code == 409
     run.result()
+
+
+FATAL = """
+import os
+@custom_op("Harmless")
+def harmless(x):
+    return x
+@custom_op("Fatal")
+def fatal(x):
+    os._exit(3)
+@custom_op("FatalRule", shape=lambda x: os._exit(4))
+def fatal_rule(x):
+    return x
+"""
+
+
+def test_a_custom_op_that_kills_its_process_is_named(farm):
+    farm.add_plugin("fatal", HEAD + FATAL)
+    nodes = [
+        {"op": "Harmless", "inputs": ["x"], "outputs": ["h"]},
+        {"op": "Fatal", "inputs": ["h"], "outputs": ["y"]},
+    ]
+    with pytest.raises(Refused, match=r"Fatal failed: it killed .* status 3") as refusal:
+        farm.admin.compile(adder(nodes=nodes)).run({"x": X})
+    assert refusal.value.codes == {"kernel_failed"}
+    with pytest.raises(Refused, match="in the custom op FatalRule"):
+        farm.admin.compile(call("FatalRule"))
+    check_adder(farm.admin.compile(graph := adder()), graph)
+
+
+def test_large_tensors_reach_a_device_and_come_back(farm):
+    tensors = {"x": np.arange(1_500_001, dtype=np.int32)}
+    np.testing.assert_array_equal(
+        farm.admin.compile(echo(tensors)).run(tensors)["x'"], tensors["x"]
+    )

@@ -1,5 +1,8 @@
 """No accepted job is lost, none is done twice, and no client starves another."""
 
+import asyncio
+import json
+import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,10 +10,13 @@ from contextlib import suppress
 from datetime import datetime
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 
 from npuforge import Refused
+from service.store.jobs import end_job
+from tests.catalog.workbench import call, scaling
 from tests.samples import adder, chain, check_adder, codes
 from tests.servers import send_signal, wait_for
 
@@ -37,6 +43,7 @@ def test_a_job_tells_its_stages_and_records_their_times(farm):
     status = job.status()
     assert last["state"] == status["state"] == "succeeded"
     assert status["attempts"] == 1
+    assert (status["name"], status["target"], status["cached"]) == ("adder", "ascend910b2", False)
     assert status["queued_s"] >= 0
     assert len(status["stages_s"]) > 3
     assert {event["stage"] for event in events} & status["stages_s"].keys()
@@ -177,3 +184,50 @@ def test_sigterm_lets_work_in_flight_finish_and_keeps_the_queue(farm):
     farm.service.start()
     for job, graph in zip(jobs, graphs, strict=True):
         check_adder(job.result(), graph)
+
+
+def test_a_large_graph_is_accepted_while_every_slot_is_taken(farm):
+    graph = adder()
+    padded = json.dumps(graph) + " " * 600_000
+    with farm.frozen_workers():
+        others = [farm.admin.submit(adder()) for _ in range(2)]
+        headers = {"Prefer": "respond-async"}
+        accepted = farm.service.http().post("/compile", content=padded, headers=headers, timeout=30)
+        assert (accepted.status_code, accepted.json()["state"]) == (202, "queued")
+    check_adder(farm.admin.job(accepted.json()["job_id"]).result(), graph)
+    for job in others:
+        job.result()
+
+
+def test_a_cancel_whose_commit_went_unheard_still_ends_the_job(farm):
+    with ThreadPoolExecutor(1) as thread, farm.frozen_workers():
+        waiting = thread.submit(farm.service.http().post, "/compile", json=adder(), timeout=30)
+        job_id = wait_for(lambda: farm.admin.jobs("running"))[0]["job_id"]
+        with farm.opened_database() as database:
+            asyncio.run(database.write(end_job, job_id, "cancelled"))
+        for worker in farm.admin.workers():
+            send_signal(worker["pid"], signal.SIGCONT)
+    assert codes(waiting.result()) == ["job_cancelled"]
+
+
+def test_a_queued_job_keeps_its_op_versions_through_a_restart(farm):
+    farm.add_plugin("scale", scaling("Scale", 2))
+    with farm.frozen_workers():
+        job = farm.admin.submit(call("Scale"))
+        farm.add_plugin("scale", scaling("Scale", 30))
+        farm.service.kill()
+    farm.service.start()
+    x = np.ones((1, 4), np.float32)
+    assert job.result().run({"x": x})["y"][0, 0] == 2
+    assert farm.admin.compile(call("Scale")).run({"x": x})["y"][0, 0] == 30
+
+
+def test_a_sigterm_to_the_whole_process_group_is_not_a_try(farm):
+    with farm.frozen_workers():
+        job = farm.admin.submit(graph := adder())
+        await_state(job, "running")
+        os.killpg(farm.service.process.pid, signal.SIGTERM)
+    assert farm.service.wait() == 0
+    farm.service.start()
+    check_adder(job.result(), graph)
+    assert job.status()["attempts"] == 1
