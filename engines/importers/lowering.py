@@ -1,6 +1,7 @@
 """One sweep from a source graph to the IR: check, expand, infer types, propagate constants."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from engines.importers.attributes import CONVERTERS
 from engines.importers.graph_ops import check_results, closed_over, without_custom_pin
 from engines.importers.ordering import order_nodes
 from engines.importers.scopes import Broken, Scope
+from engines.importers.sequences import KnownSequences
 from engines.importers.signatures import Signature, Signatures
 from engines.ir.constants import SMALL_BYTES, Constant, Literal
 from engines.ir.graph import NO_HINTS, Graph, Hints, Node, Value
@@ -40,6 +42,7 @@ class Lowering:
         self._limits = limits
         self._faults = faults
         self._orders: dict[SourceGraph, list[int]] = {}
+        self._sequences = KnownSequences(inference)
         self._nodes_left = limits.max_nodes
         self.custom_ops: dict[int, set[OpDefinition]] = {}
         """Those that each top-level node uses, at any depth."""
@@ -194,7 +197,18 @@ class Lowering:
                 arguments = {k: v for k, v in scope.arguments.items() if k not in subgraphs}
             return self._expand(function, arguments, node, inputs, scope, origin)
         op = standard.reference_op(schema, proto, inputs, scope.opsets)
-        return self._emit(op, node, inputs, scope, origin)
+        if _hints(node, scope).engine:
+            return self._emit(op, node, inputs, scope, origin)
+
+        def emit(part: Op, operands: Sequence[Value], count: int) -> list[Value]:
+            names = [node.outputs[0] + f":{index}" * (count > 1) for index in range(count)]
+            return self._emit(part, replace(node, outputs=names), [*operands], scope, origin)
+
+        if results := self._sequences.read(node.op, signature.attrs, inputs, emit):
+            return results
+        results = self._emit(op, node, inputs, scope, origin)
+        self._sequences.note(results[0], node.op, signature.attrs, inputs, emit)
+        return results
 
     def _expand(
         self,

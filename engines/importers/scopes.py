@@ -44,7 +44,9 @@ class Scope:
         if value is None or self.outer.graph is self.graph:
             return value
         if value not in self.captures:
-            self.captures[value] = Value(value.name, value.type, None, value.constant)
+            self.captures[value] = Value(
+                value.name, value.type, None, value.constant, value.partial
+            )
         return self.captures[value]
 
     def names(self) -> Iterator[str]:

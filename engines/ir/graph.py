@@ -15,10 +15,17 @@ def may_decide_shapes(type: TensorType) -> bool:
     return type.dtype in ("int64", "int32") or type.size <= 64
 
 
+class Partial(NamedTuple):
+    """A few integers, such as a shape, of which those that come at run time are None."""
+
+    type: TensorType
+    entries: tuple[int | None, ...]
+
+
 class Value:
     """A tensor. It is a graph input, a constant, or a node's output."""
 
-    __slots__ = ("constant", "name", "producer", "replacement", "type", "uses")
+    __slots__ = ("constant", "name", "partial", "producer", "replacement", "type", "uses")
 
     def __init__(
         self,
@@ -26,12 +33,14 @@ class Value:
         type: TensorType,
         producer: "Node | None" = None,
         constant: Constant | None = None,
+        partial: Partial | None = None,
     ) -> None:
         self.name = name
         self.type = type
         self.producer = producer
         self.constant = constant
         """Its values, where the compile knows them; a node may still be there to compute them."""
+        self.partial = partial
         self.uses = 0
         """Readers, the graph's outputs among them. Exact after dead code is removed."""
         self.replacement: Value | None = None
@@ -74,6 +83,8 @@ class Value:
         """Like `ints`, but values that come at run time are each UNKNOWN."""
         if self.known:
             return self.ints()
+        if self.partial:
+            return tuple(UNKNOWN if entry is None else entry for entry in self.partial.entries)
         if self.type.size > 4096:
             raise ShapeError(f"'{self.name}' has too many entries to describe a shape")
         return (UNKNOWN,) * self.type.size

@@ -6,8 +6,9 @@ import numpy as np
 
 from engines.ir.constants import MAX_TOUCHED_BYTES, SMALL_BYTES, Constant, Literal, Recipe
 from engines.ir.dtypes import NUMPY_TYPES, Array
-from engines.ir.graph import Node, Value, may_decide_shapes
+from engines.ir.graph import Node, Partial, Value, may_decide_shapes
 from engines.ir.op import Op, run_kernel
+from engines.ir.partial import partial_results
 from engines.ir.types import (
     RUN_TIME,
     UNKNOWN,
@@ -22,7 +23,7 @@ from schemas.limits import Limits
 KERNEL_ERRORS = (ShapeError, ValueError, IndexError, TypeError, ArithmeticError)
 """How rules and numpy kernels report inputs that make no sense."""
 
-_Results = Sequence[tuple[TensorType, Constant | None]]
+_Results = Sequence[tuple[TensorType, Constant | None, Partial | None]]
 
 
 def infer_types(op: Op, inputs: Sequence[Value | None], count: int) -> list[TensorType]:
@@ -43,15 +44,17 @@ def infer_types(op: Op, inputs: Sequence[Value | None], count: int) -> list[Tens
 
 
 def _infer_shapes(op: Op, inputs: Sequence[Value | None]) -> Shape | list[Shape]:
-    if any(value is not None and value.shape == UNKNOWN_RANK for value in inputs):
-        return UNKNOWN_RANK
+    unranked = any(value is not None and value.shape == UNKNOWN_RANK for value in inputs)
+    rule = op.infer_unranked if unranked else op.infer_shape
     try:
-        return op.infer_shape(*[v if v is None or v.type.static else _guarded(v) for v in inputs])
+        return rule(*[v if v is None or v.type.static else _guarded(v) for v in inputs])
     except Undecidable:
         return UNKNOWN_RANK
 
 
 def _guarded(value: Value) -> Value:
+    if value.shape == UNKNOWN_RANK:
+        return value
     shape = tuple(UNKNOWN if dim == RUN_TIME else dim for dim in value.shape)
     return Value(value.name, value.type._replace(shape=shape))
 
@@ -90,23 +93,30 @@ class Inference:
     def add_outputs(self, node: Node, names: Sequence[str]) -> None:
         """Give a node its outputs. Raises ShapeError."""
         op, inputs = node.op, node.inputs
-        folds = op.foldable and not op.random and node.hints.engine is None
+        folds = may_fold = op.foldable and not op.random and node.hints.engine is None
         for index, value in enumerate(inputs if folds else ()):
             if value and not value.constant:
                 folds = index in op.type_only_inputs and value.type.planned
                 if not folds:
                     break
+        seen: list[Hashable]
         if folds:
             seen = [value and (value.constant or value.type) for value in inputs]
         else:
-            seen = [v and (v.constant if v.constant and v.known else v.type) for v in inputs]
-        key = (op, folds, len(names), *seen)
+            seen = [
+                v and (v.constant if v.constant and v.known else v.partial or v.type)
+                for v in inputs
+            ]
+        key = (op, folds, may_fold, len(names), *seen)
         results = self._answers.get(key)
         if results is None:
-            results = self._answers[key] = self._answer(op, inputs, len(names), folds)
+            results = self._answer(op, inputs, len(names), folds)
+            if may_fold and not folds:
+                results = self._in_part(op, inputs, [type for type, _, _ in results]) or results
+            self._answers[key] = results
         node.outputs = [
-            Value(name, type, node, constant)
-            for name, (type, constant) in zip(names, results, strict=True)
+            Value(name, type, node, constant, partial)
+            for name, (type, constant, partial) in zip(names, results, strict=True)
         ]
 
     def _answer(self, op: Op, inputs: Sequence[Value | None], count: int, folds: bool) -> _Results:
@@ -116,8 +126,22 @@ class Inference:
                 raise ShapeError(f"the result's rank is over the limit of {self._max_rank}")
         constants = self._fold(op, inputs, types) if folds else None
         if constants is None:
-            return [(type, None) for type in types]
-        return [(constant.type, constant) for constant in constants]
+            return [(type, None, None) for type in types]
+        return [(constant.type, constant, None) for constant in constants]
+
+    def _in_part(
+        self, op: Op, inputs: Sequence[Value | None], types: Sequence[TensorType]
+    ) -> _Results:
+        try:
+            partials = partial_results(op, inputs, types) or []
+        except KERNEL_ERRORS:
+            return []  # The run reports it, if it comes this way.
+        if any(None in partial.entries for partial in partials):
+            return [(p.type, None, p if set(p.entries) != {None} else None) for p in partials]
+        return [
+            (type, self.literal(np.array(entries, type.dtype).reshape(type.shape)), None)
+            for type, entries in partials
+        ]
 
     def _fold(
         self, op: Op, inputs: Sequence[Value | None], types: Sequence[TensorType]

@@ -9,7 +9,7 @@ import numpy as np
 from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array, dtype_of, pack, unpack
 from engines.ir.halves import converted
 from engines.ir.prototype import Prototype
-from engines.ir.types import Shape, TensorType
+from engines.ir.types import UNKNOWN_RANK, Shape, TensorType
 
 Unit = Literal["view", "move", "vector", "cube", "scalar", "host", "python"]
 """The kind of work that an op is, which decides the engines that have a kernel for it.
@@ -81,6 +81,8 @@ class Op(msgspec.Struct, frozen=True, cache_hash=True):
     """The output's size depends on the data, as NonZero's does."""
     type_only_inputs: ClassVar[tuple[int, ...]] = ()
     """Inputs whose type and shape are read, and whose values are not."""
+    copied_inputs: ClassVar[slice] = slice(0)
+    """Inputs whose elements it only copies, to places that the other inputs decide."""
     cube_inputs: ClassVar[tuple[int, ...]] = (0, 1)
     """The inputs of a cube op that are matrices, and so must have a type that the cube takes."""
     lane_cycles: ClassVar[float] = 1
@@ -99,6 +101,14 @@ class Op(msgspec.Struct, frozen=True, cache_hash=True):
         """The shape of all outputs, or a list with that of each. Inputs are Values."""
         shape: Shape = inputs[0].shape
         return shape
+
+    def infer_unranked(self, *inputs: Any, **_: Any) -> Shape:
+        """Takes the place of `infer_shape` where the rank of an input comes at run time."""
+        return UNKNOWN_RANK
+
+    def listed_sizes(self, shape: Shape) -> Shape:
+        """The sizes of its first input that the result lists, if that is what the op does."""
+        return ()
 
     def compute(self, *inputs: Any, **_: Any) -> Any:
         """An array, or a tuple or list of them, which the caller casts to the inferred types.

@@ -1,7 +1,6 @@
 """Ops that make a tensor from a shape or a few numbers."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,23 +8,18 @@ from engines.ir import types
 from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import Op, TensorAttribute, op, widen
-from engines.ir.types import UNKNOWN, ShapeError, TensorType
+from engines.ir.types import UNKNOWN, ShapeError
 from engines.ops.movement import Move
 from engines.ops.operands import Operand, require_rank, require_single, sizes
 
 
-class Measure(Op):
+class Measure(Move):
     """An op that reads its input's shape, and none of its elements."""
 
-    unit = "scalar"
-    exact_types = True
     type_only_inputs = (0,)
 
     def infer_dtype(self, data: Value) -> str:
         return "int64"
-
-    def work(self, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> float:
-        return outputs[0].size
 
 
 @op
@@ -36,10 +30,16 @@ class Shape(Measure):
     end: int | None = None
 
     def infer_shape(self, data: Value) -> types.Shape:
-        return (len(data.shape[self.start : self.end]),)
+        return (len(self.listed_sizes(data.shape)),)
+
+    def infer_unranked(self, data: Value) -> types.Shape:
+        return (UNKNOWN,)
+
+    def listed_sizes(self, shape: types.Shape) -> types.Shape:
+        return shape[self.start : self.end]
 
     def compute(self, data: Array) -> Array:
-        return np.array(data.shape[self.start : self.end], np.int64)
+        return np.array(self.listed_sizes(data.shape), np.int64)
 
 
 @op
@@ -48,6 +48,8 @@ class Size(Measure):
 
     def infer_shape(self, data: Value) -> types.Shape:
         return ()
+
+    infer_unranked = infer_shape
 
     def compute(self, data: Array) -> Array:
         return np.array(data.size, np.int64)

@@ -56,6 +56,7 @@ def indexed_shape(data: Operand, indices: Operand, batch_dims: int = 0) -> Shape
 class Gather(Move):
     """Take whole slices along one axis."""
 
+    copied_inputs = slice(1)
     axis: int = 0
 
     def infer_shape(self, data: Value, indices: Value) -> Shape:

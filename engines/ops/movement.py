@@ -44,6 +44,7 @@ class Move(Op):
 class Transpose(Move):
     """Reorder the axes: by default, reverse them."""
 
+    copied_inputs = slice(1)
     perm: tuple[int, ...] | None = None
 
     def order(self, rank: int) -> tuple[int, ...]:
@@ -65,6 +66,7 @@ class Transpose(Move):
 class Concat(Move):
     """Join tensors along one axis."""
 
+    copied_inputs = slice(None)
     axis: int
 
     def infer_shape(self, *parts: Operand) -> Shape:
@@ -88,6 +90,7 @@ class Concat(Move):
 class Split(Move):
     """Cut a tensor along one axis, into given lengths or evenly."""
 
+    copied_inputs = slice(1)
     became_inputs = {"split": (1, "int64")}
     axis: int = 0
     num_outputs: int | None = None
@@ -136,6 +139,7 @@ def _span(dim: int, start: int, end: int, step: int) -> range:
 class Slice(Move):
     """Take a range of positions along some axes."""
 
+    copied_inputs = slice(1)
     became_inputs = {"starts": (1, "int64"), "ends": (2, "int64"), "axes": (3, "int64")}
 
     def infer_shape(

@@ -46,11 +46,14 @@ class Reference(Op):
         if (dtype := self.outputs[0][0]).startswith("optional("):
             # Only Optional gives one, and onnx.reference wraps its input in a list.
             return [box(feeds.get("in0"), dtype)]
-        if onnx.NodeProto.FromString(self.node).op_type == "ImageDecoder":
+        if str(self) == "ImageDecoder":
             _require_image(feeds["in0"])
         results = _evaluator(self.node, self.imports).run(None, feeds)
         pairs = zip(results, self.outputs, strict=False)
         return [box(result, dtype) for result, (dtype, _) in pairs]
+
+    def __str__(self) -> str:
+        return str(onnx.NodeProto.FromString(self.node).op_type)
 
 
 def _require_image(encoded: Array) -> None:

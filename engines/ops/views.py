@@ -7,31 +7,41 @@ import numpy as np
 from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import Op, op
-from engines.ir.types import UNKNOWN, Shape, ShapeError, normalize_axes
+from engines.ir.types import UNKNOWN, UNKNOWN_RANK, Shape, ShapeError, normalize_axes
+
+
+class View(Op):
+    unit = "view"
+    copied_inputs = slice(1)
 
 
 @op
-class Identity(Op):
+class Identity(View):
     """Give the input as it is."""
-
-    unit = "view"
 
     def compute(self, data: Array) -> Array:
         return data
 
 
 @op
-class Reshape(Op):
+class Reshape(View):
     """Give the elements a new shape, in which -1 is what is left and 0 copies a dimension."""
 
-    unit = "view"
     allowzero: int = 0
 
     def infer_shape(self, data: Value, shape: Value) -> Shape:
         if shape.rank != 1:
             raise ShapeError(f"the new shape must be a list, but is {shape}")
-        wanted = shape.ints_or_unknown()
-        return self._resolve(data.shape, wanted) if shape.known else wanted
+        if shape.known:
+            return self._resolve(data.shape, shape.ints())
+        return self._spelled_out(shape)
+
+    def infer_unranked(self, data: Value, shape: Value) -> Shape:
+        return self._spelled_out(shape) if shape.type.static else UNKNOWN_RANK
+
+    @staticmethod
+    def _spelled_out(shape: Value) -> Shape:
+        return tuple(UNKNOWN if d is UNKNOWN or d < 1 else d for d in shape.ints_or_unknown())
 
     def compute(self, data: Array, shape: Array) -> Array:
         return data.reshape(self._resolve(data.shape, tuple(shape.tolist())))
@@ -57,10 +67,9 @@ class Reshape(Op):
 
 
 @op
-class Flatten(Op):
+class Flatten(View):
     """Make a matrix, whose rows are the dimensions before `axis`."""
 
-    unit = "view"
     axis: int = 1
 
     def infer_shape(self, data: Value | Array) -> Shape:
@@ -74,10 +83,9 @@ class Flatten(Op):
 
 
 @op
-class Squeeze(Op):
+class Squeeze(View):
     """Remove dimensions of size 1."""
 
-    unit = "view"
     became_inputs = {"axes": (1, "int64")}
 
     def infer_shape(self, data: Value, axes: Value | None = None) -> Shape:
@@ -96,10 +104,9 @@ class Squeeze(Op):
 
 
 @op
-class Unsqueeze(Op):
+class Unsqueeze(View):
     """Insert dimensions of size 1."""
 
-    unit = "view"
     became_inputs = {"axes": (1, "int64")}
 
     def infer_shape(self, data: Value, axes: Value) -> Shape:

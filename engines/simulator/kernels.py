@@ -116,9 +116,9 @@ class TaskKernel:
 
 def failure(op: Op, step: Step, error: Exception) -> Refusal:
     if isinstance(error, MemoryError):
-        return RunFailed.of("out_of_memory", f"{op.op_name} ran out of memory.", step.node)
+        return RunFailed.of("out_of_memory", f"{op} ran out of memory.", step.node)
     cause = str(error) if isinstance(error, KERNEL_ERRORS) else repr(error)
-    return RunFailed.of("kernel_failed", f"{op.op_name} failed: {cause.rstrip('.')}.", step.node)
+    return RunFailed.of("kernel_failed", f"{op} failed: {cause.rstrip('.')}.", step.node)
 
 
 def _check_shapes(op: Op, inputs: Sequence[Array | None], count: int) -> None:

@@ -1,0 +1,89 @@
+"""What exporters write around run-time sizes, sequences and branches."""
+
+import numpy as np
+import pytest
+
+from schemas.problems import RunFailed
+from tests.support import assert_same, build, faults, run_ort
+
+OPSET = '<ir_version: 10, opset_import: ["": 18]>'
+
+
+def floats(*shape):
+    return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+
+
+def shapes(built):
+    return {port.name: tuple(port.shape) for port in built.program.gears[0].outputs}
+
+
+def fallbacks(built):
+    return {row["node"] for row in built.rows if row["engine"] in ("aicpu", "host_cpu")}
+
+
+@pytest.mark.parametrize("kept", [0, 3])
+def test_static_sizes_survive_the_shape_of_a_partly_dynamic_tensor(kept):
+    model = f"""{OPSET} g (float[5, 4] x, bool[5] keep)
+        => (float[A, 2, 2] y, float[4] z, float[B, 4] e, int64[2] half)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}> {{
+        [pick] rows = Compress<axis = 0>(x, keep)
+        shape = Shape(rows)
+        count = Gather(shape, zero)
+        width = Slice(shape, one, two)
+        halved = Div(width, two)
+        wanted = Concat<axis = 0>(count, two, halved)
+        y = Reshape<allowzero = 1>(rows, wanted)
+        z = ConstantOfShape(width)
+        e = Expand(z, shape)
+        [halve] half = Div(shape, two)
+    }}"""
+    built, inputs = build(model), {"x": floats(5, 4), "keep": np.arange(5) < kept}
+    assert shapes(built) == {"y": (-1, 2, 2), "z": (4,), "e": (-1, 4), "half": (2,)}
+    assert fallbacks(built) <= {"pick", "halve"}
+    assert_same(built.run(inputs), run_ort(model, inputs))
+
+
+@pytest.mark.parametrize("squeeze", [True, False])
+def test_a_reshape_ends_an_unknown_rank(squeeze):
+    model = f"""{OPSET} g (float[1, 6] x, bool c) => (float[2, 3] y, int64[R] s, int64 n)
+        <int64[2] wanted = {{2, 3}}> {{
+        either = If(c) <then_branch = t () => (float[6] a) {{ a = Squeeze(x) }},
+                        else_branch = e () => (float[1, 6] b) {{ b = Neg(x) }}>
+        y = Reshape(either, wanted)
+        s = Shape(either)
+        n = Size(either)
+    }}"""
+    built, inputs = build(model), {"x": floats(1, 6), "c": np.array(squeeze)}
+    assert shapes(built) == {"y": (2, 3), "s": (-1,), "n": ()}
+    assert_same(built.run(inputs), run_ort(model, inputs))
+
+
+@pytest.mark.parametrize("disabled", [[], ["all"]])
+def test_sequences_of_known_tensors_stay_on_the_device(disabled):
+    model = f"""{OPSET} g (float[2, 7] x)
+        => (float[2, 1] a, float[A, B] b, float[7, 2] c, int64 n, float[C, D, E] d)
+        <int64 three = {{3}}, int64 last = {{-1}}> {{
+        thirds = SplitToSequence<axis = -1>(x, three)
+        a = SequenceAt(thirds, last)
+        fewer = SequenceErase(thirds)
+        swapped = SequenceInsert(fewer, a, last)
+        b = ConcatFromSequence<axis = 1>(swapped)
+        columns = SplitToSequence<axis = 1, keepdims = 0>(x)
+        c = ConcatFromSequence<axis = 0, new_axis = 1>(columns)
+        n = SequenceLength(columns)
+        one = SequenceConstruct(b)
+        two = SequenceInsert(one, x)
+        d = ConcatFromSequence<axis = -1, new_axis = 1>(two)
+    }}"""
+    built, inputs = build(model, disable_passes=disabled), {"x": floats(2, 7)}
+    assert disabled or not (fallbacks(built) or built.summary.dynamic)
+    assert_same(built.run(inputs), run_ort(model, inputs))
+
+
+def test_a_position_outside_a_sequence_names_the_users_op():
+    body = "{ parts = SplitToSequence(x) y = SequenceAt(parts, at) }"
+    (fault,) = faults(f"{OPSET} g (float[2, 7] x) => (float[1, 7] y) <int64 at = {{5}}> {body}")
+    assert "position 5 is outside a sequence of 2" in fault.message
+    fed = build(f"{OPSET} g (float[2, 7] x, int64 at) => (float[1, 7] y) {body}")
+    with pytest.raises(RunFailed, match="SequenceAt failed"):
+        fed.run({"x": floats(2, 7), "at": np.array(5)})
