@@ -23,9 +23,6 @@ from engines.ops.reference import Reference
 from schemas.exports import ExportOptions
 from schemas.limits import Limits
 
-_ROUND_ONCE = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "MaxPool"})
-"""Like the elementwise ops, these give in float16 what they give in float32, rounded."""
-
 
 class Lifting:
     """Every node that it makes has its task's engine and kernel in `notes`."""
@@ -92,7 +89,6 @@ class Lifting:
         """Add each step's results to the registers."""
         stored = dict(zip(task.results, task.writes, strict=True))
         declared = [value.dtype for value in registers]
-        computed_from = {register for step in task.steps for register in step.inputs}
         for step in task.steps:
             op, add.name = self._ops[step.op], step.node
             inputs = [None if register is None else registers[register] for register in step.inputs]
@@ -107,22 +103,16 @@ class Lifting:
                 dtypes = [
                     "" if register is None else declared[register] for register in step.inputs
                 ]
-                typed = self._typed(op, inputs, dtypes, computed_from.isdisjoint(made), add)
+                typed = self._typed(op, inputs, dtypes, add)
                 registers += spell(op, typed, len(made), add)
             declared += step.dtypes
 
-    def _typed(
-        self, op: Op, inputs: Inputs, dtypes: Sequence[str], last: bool, add: Sketch
-    ) -> Inputs:
+    def _typed(self, op: Op, inputs: Inputs, dtypes: Sequence[str], add: Sketch) -> Inputs:
         """A step's inputs in the types that its kernel computes in, given the declared ones."""
         if not self._as_kernels or HALF_TYPES.isdisjoint(dtypes) or isinstance(op, Cast):
             return inputs
         pairs = list(zip(inputs, dtypes, strict=True))
-        wide = any(value and value.dtype != dtype for value, dtype in pairs)
-        if widens(op):
-            rounds_once = op.elementwise or op.op_name in _ROUND_ONCE
-            wide |= not (last and rounds_once) or "bfloat16" in dtypes
-        wide &= not op.exact_types
+        wide = widens(op) or (not op.exact_types and any(v and v.dtype != t for v, t in pairs))
         return [v and add.cast(v, "float32" if wide and t in HALF_TYPES else t) for v, t in pairs]
 
     def _opaque(

@@ -18,9 +18,10 @@ from engines.ir.op import Op
 from engines.ir.types import UNKNOWN_RANK
 from engines.ops import activations, movement, normalization, sampling, softmax
 from engines.ops.contrib.fused import SimplifiedLayerNormalization
-from engines.ops.elementwise import Add, Erf, Mul
+from engines.ops.elementwise import Add, Erf, Mul, Sub
 from engines.ops.generators import Shape
 from engines.ops.indexing import NonZero
+from engines.ops.integer_products import ConvInteger
 from engines.ops.layouts import TransData
 from engines.ops.logic import IsInf, Where
 from engines.ops.matmul import Gemm, MatMul, swapped
@@ -101,6 +102,20 @@ def _gemm(op: Gemm, inputs: Inputs, _: int, add: Sketch) -> list[Value]:
         if term
     ]
     return [add(Add(), *terms)] if len(terms) > 1 else terms
+
+
+def _integer_convolution(op: ConvInteger, inputs: Inputs, _: int, add: Sketch) -> list[Value]:
+    """ONNX Runtime takes one zero point for all filters."""
+    x, weights, x_zero, zeros = all_inputs(inputs, 4)
+    if zeros is None or zeros.type.size == 1 or not weights.type.static:
+        return [add(op, *inputs)]
+    values = zeros.constant.evaluate() if zeros.constant and zeros.constant.has_values else None
+    if values is not None and (values == values[0]).all():
+        return [add(op, x, weights, x_zero, add.constant(values[0], zeros.dtype))]
+    ones = add(movement.Expand(), add.constant(1, weights.dtype), add.constant(weights.shape))
+    by_filter = add.reshape(add.cast(zeros, "int32"), (*zeros.shape, *[1] * (weights.rank - 2)))
+    excess = add(Mul(), add(op, x, ones, x_zero), by_filter)
+    return [add(Sub(), add(op, x, weights, x_zero), excess)]
 
 
 def _gated(activation: type[Op]) -> Spelling:
@@ -227,6 +242,7 @@ SPELLINGS: Mapping[type[Op], Spelling] = {
     normalization.BatchNormalization: _batch_norm,
     normalization.GroupNormalization: _group_norm,
     Gemm: _gemm,
+    ConvInteger: _integer_convolution,
     TransData: _renamed(Identity),
     TopK: _as_list(1),
     NonZero: _as_list(0),

@@ -91,6 +91,18 @@ def test_a_kernel_rounds_only_what_it_stores():
     assert types[product.output[0]] == onnx.TensorProto.FLOAT16
 
 
+def test_a_concat_that_takes_no_task_is_a_node_again():
+    nodes = [node("a", "MatMul", "x w"), node("b", "MatMul", "z w"), node("c", "MatMul", "v w")]
+    nodes += [node("ab", "Concat", "a b", attrs={"axis": 1}), node("t", "MatMul", "ab w")]
+    nodes += [node("abc", "Concat", "ab c", attrs={"axis": 1}), node("y", "MatMul", "abc w")]
+    shapes = {"x": [1, 2, 32], "z": [1, 3, 32], "v": [1, 1, 32]}
+    built = build(graph(shapes, nodes, "y t", {"w": real(32, 32, times=0.2)}))
+    assert [built.row(name)["engine"] for name in ("ab", "abc")] == ["local"] * 2
+    model = check(built, {name: real(*shape) for name, shape in shapes.items()})
+    joins = [proto for proto in model.graph.node if proto.op_type == "Concat"]
+    assert [(len(proto.input), notes(proto)["engine"]) for proto in joins] == [(2, "local")] * 2
+
+
 def test_a_lowered_input_saturates():
     built = build(graph({"x": [5]}, [node("y", "Neg", "x")], "y"), precision="fp16")
     check(built, {"x": np.float32([1e9, -1e9, np.inf, np.nan, 0.1])}, 0, 0)

@@ -18,7 +18,7 @@ from tests.ops import (
     test_resampling_ops,
     test_transformer_ops,
 )
-from tests.ops.single_node import Case, assert_one_step_apart, real
+from tests.ops.single_node import Case, assert_one_step_apart, const, real, whole
 from tests.support import assert_same, build, run_ort
 
 NEVER_A_STEP = {"Densify", "EarlyLayerNormalization"}
@@ -45,6 +45,16 @@ def cases():
             for mark in getattr(test, "pytestmark", ()):
                 yield from mark.args[1] if mark.args[0] == "case" else ()
     yield Case("GroupNormalization", real(2, 4, 3), real(2), real(2), num_groups=2, opset=18)
+    for zeros in whole(4), const([7] * 4, "uint8"):
+        yield Case(
+            "ConvInteger",
+            whole(1, 4, 5, 5),
+            whole(4, 2, 3, 3),
+            whole(),
+            zeros,
+            group=2,
+            pads=[1] * 4,
+        )
     yield Case("Gemm", real(2, 4, 3), real(5, 4), real(5), transA=1, transB=1, beta=0.5, opset=29)
 
 
