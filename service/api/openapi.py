@@ -15,6 +15,7 @@ from schemas.ops import CheckRequest, GraphOp, Rollback
 from schemas.options import Options
 from schemas.problems import Problem, Refusal
 from schemas.requests import RunRequest, StoredRequest
+from service.api.manual import add_manual
 from service.errors import Forbidden, InvalidRequest, Unauthenticated
 
 PROBLEM_JSON = "application/problem+json"
@@ -78,6 +79,7 @@ def complete_openapi(app: FastAPI, public: Sequence[APIRouter]) -> None:
         for path, operations in document["paths"].items():
             for operation in operations.values():
                 _complete(operation, needs_token=path not in public_paths)
+        add_manual(document)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
@@ -92,4 +94,3 @@ def _complete(operation: dict[str, Any], *, needs_token: bool) -> None:
     if "422" in responses and PROBLEM_JSON not in responses["422"].get("content", {}):
         refusals.append(InvalidRequest)
     responses |= {str(status): entry for status, entry in problems(*refusals).items()}
-    responses["default"] = problems(Refusal)[Refusal.status]
