@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from npuforge.client import Client, Job
     from npuforge.model import Model
 
+__version__ = "0.1.0"
 __all__ = ["Client", "Job", "Model", "NpuforgeError", "Refused", "Unreachable"]
 
 _HOMES = {"Client": "client", "Job": "client", "Model": "model"}

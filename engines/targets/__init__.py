@@ -3,6 +3,9 @@
 import tomllib
 from pathlib import Path
 
+from pydantic import ValidationError
+
+from schemas.problems import describe_error
 from schemas.targets import Target
 
 
@@ -17,6 +20,10 @@ def load_targets(folder: Path | None = None) -> dict[str, Target]:
             try:
                 fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
                 targets[name] = Target.model_validate(fields | {"name": name})
+            except ValidationError as error:
+                raise ValueError(
+                    f"{path}: {' '.join(map(describe_error, error.errors()))}"
+                ) from error
             except ValueError as error:
                 raise ValueError(f"{path}: {error}") from error
     return targets

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from npuforge import __version__
 from npuforge.cli.output import fail
 from npuforge.errors import NpuforgeError
 
@@ -72,13 +73,15 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="npuforge")
+@click.version_option(__version__, message="%(prog)s %(version)s", prog_name="npuforge")
 def main() -> None:
     """Compile models for NPUs, and run them, without the hardware.
 
     \b
     npuforge compile model.onnx --dim batch=1
     npuforge run model.onnx --dim batch=1 --input x=x.npy -o outputs.npz
+
+    `npuforge COMMAND --help` has more examples.
 
     Exits with 1 when refused, 2 for wrong usage, and 3 when the service cannot be reached.
     """

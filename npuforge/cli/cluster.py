@@ -16,6 +16,9 @@ def scheduler(settings: SchedulerSettings) -> None:
     """Start the Dask scheduler, which the API server and the workers connect to.
 
     It keeps nothing that matters, and may be restarted at any time.
+
+    \b
+    npuforge scheduler --host 10.0.0.5 --tls-dir certs
     """
     from service.farm.scheduler import run_scheduler
 
@@ -43,6 +46,9 @@ def certs(folder: Path) -> None:
 
     Copy the folder to the scheduler, the API server and each worker, and name it in --tls-dir.
     Whoever has it can run code on all of them, so clients do not get it.
+
+    \b
+    npuforge certs ./certs
     """
     make_certificates(folder)
     say(f"Wrote the certificates to {folder}")

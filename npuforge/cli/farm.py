@@ -11,7 +11,11 @@ from npuforge.cli.output import print_records
 @click.command()
 @service_flags
 def workers() -> None:
-    """List the service's compile slots."""
+    """List the service's compile slots.
+
+    \b
+    npuforge workers --url http://farm:8000
+    """
     with connect() as client:
         found = client.workers()
     print_records("workers", found, ["id", "state", "machine", "pid"])
@@ -19,7 +23,12 @@ def workers() -> None:
 
 @click.group()
 def devices() -> None:
-    """The service's simulated devices."""
+    """The service's simulated devices.
+
+    \b
+    npuforge devices list
+    npuforge devices drain 0:0:1
+    """
 
 
 @devices.command("list")

@@ -9,7 +9,12 @@ from npuforge.cli.report import print_report
 
 @click.group()
 def jobs() -> None:
-    """The compile jobs on the service."""
+    """The compile jobs on the service.
+
+    \b
+    npuforge jobs list --state running
+    npuforge jobs watch JOB_ID
+    """
 
 
 @jobs.command("list")

@@ -18,6 +18,9 @@ def kernels(model: str, of_gear: int | None, options: dict[str, Any]) -> None:
     """Print the kernel graph of MODEL, with each port classed as in, out or internal.
 
     MODEL is an ONNX or .json file, a built .npuf file, or the id of a model on the service.
+
+    \b
+    npuforge kernels examples/mlp.json
     """
     with connect() if is_model_id(model) else compiler() as backend:
         text = open_model(backend, model, options).kernels(of_gear)

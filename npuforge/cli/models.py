@@ -12,7 +12,12 @@ from npuforge.model import Model
 
 @click.group()
 def models() -> None:
-    """The models on the service."""
+    """The models on the service.
+
+    \b
+    npuforge models list
+    npuforge models download MODEL_ID -o model.npuf
+    """
 
 
 @models.command("list")

@@ -17,7 +17,14 @@ _SHORT = 12
 @click.group()
 @service_flags
 def ops() -> None:
-    """The service's catalog of ops, and the writing of custom ones."""
+    """The service's catalog of ops, and the writing of custom ones.
+
+    \b
+    npuforge ops list --engine aicore --target ascend310p3
+    npuforge ops show MatMul
+    npuforge ops new model.onnx -o my_ops.py
+    npuforge ops test my_ops.py
+    """
 
 
 @ops.command("list")

@@ -24,6 +24,9 @@ def profile(
     """Show where the estimated time of MODEL goes, the slowest kernels first.
 
     MODEL is an ONNX or .json file, a built .npuf file, or the id of a model on the service.
+
+    \b
+    npuforge profile bert.onnx --dim batch=8,sequence=128 --precision fp16 --trace trace.json
     """
     with backend_for(model) as backend:
         built = open_model(backend, model, options)

@@ -24,6 +24,10 @@ def serve(settings: Settings) -> None:
     Each flag is also a variable: NPUFORGE_PORT and so on. Sizes take units, as in 2GiB.
     NPUFORGE_TOKEN sets an admin's token. Off loopback tokens are required, and a first start
     without one makes one.
+
+    \b
+    npuforge serve
+    npuforge serve --host 0.0.0.0 --data-dir /var/lib/npuforge --workers 4 --plugins ops
     """
     # Nothing that the service starts has a use for it.
     token = os.environ.pop("NPUFORGE_TOKEN", "").strip()

@@ -31,12 +31,22 @@ def tokens() -> None:
     """The clients' tokens. Give the --data-dir or --database of the service.
 
     Once a token exists, every request needs one, on loopback too.
+
+    \b
+    npuforge tokens create ci --role compiler
+    npuforge tokens revoke ci
     """
 
 
 @tokens.command()
 @click.argument("name")
-@click.option("--role", type=click.Choice(get_args(Role)), default="compiler", show_default=True)
+@click.option(
+    "--role",
+    type=click.Choice(get_args(Role)),
+    default="compiler",
+    show_default=True,
+    help="What the client may do.",
+)
 @json_flag
 @settings_flags(DatabaseSettings)
 def create(name: str, role: Role, settings: DatabaseSettings) -> None:

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from npuforge import Refused
 from npuforge.cli import main
+from schemas.targets import Target
 from tests.samples import codes, linear
 from tests.servers import ROOT, clean_environment
 from tests.support import graph, node
@@ -128,6 +129,14 @@ def test_a_printed_target_is_the_start_of_a_new_one(cli, service, weights, tmp_p
     (tmp_path / "chips" / "mine.toml").write_text(text.replace("clock_mhz", "clock"))
     assert "clock_mhz" in cli("targets --targets chips", 2)
     assert "Did you mean 'ascend910a'" in cli("targets ascend910", 2)
+
+
+def test_the_guide_names_every_field_and_its_example_builds(cli, weights):
+    guide = (ROOT / "docs" / "targets.md").read_text()
+    assert [name for name in Target.model_fields if f"`{name}`" not in guide] == ["name"]
+    line = f"compile m.onnx --dim batch=2 --targets {ROOT}/examples/targets --target edge4 --json"
+    rows = json.loads(cli(f"{line} --precision fp16"))["assignments"]
+    assert rows[0]["engine"] == "aicore"
 
 
 TWO_INPUTS = graph(
