@@ -59,10 +59,11 @@ def test_an_onnx_file_is_uploaded_given_its_dimensions_built_and_downloaded(page
     choose(page, tmp_path / "weights.bin")
     expect(page.get_by_role("button", name="Compile")).to_be_enabled()
     page.get_by_label("Target").select_option("ascend910a")
+    page.get_by_label("Name").fill("renamed")
     page.get_by_label("batch").fill("3")
     page.keyboard.press("Enter")
 
-    expect(page.get_by_role("heading", level=1)).to_have_text("linear")
+    expect(page.get_by_role("heading", level=1)).to_have_text("renamed")
     expect(details(page)).to_contain_text("x float32[3, 64]")
     model = http.get(f"/models/{page.url.rpartition('/')[2]}").json()["model"]
     assert model["target"] == "ascend910a"

@@ -86,13 +86,21 @@ def test_a_new_op_is_found_after_a_refresh_and_a_broken_plugin_is_named(page, se
         expect(details).to_contain_text(text)
 
 
-def test_jobs_are_watched_and_cancelled(page, service):
+def test_jobs_are_watched_and_cancelled_on_both_pages(page, service):
     http, client = service.http(), service.client()
+    visit(page, "compile")
+    page.get_by_role("button", name="Try the example").click()
+    expect(page.get_by_label("batch")).to_be_visible()
     [worker] = wait_for(lambda: [w for w in client.workers() if w["state"] == "idle"])
-    visit(page, "farm")
     send_signal(worker["pid"], signal.SIGSTOP)
     try:
         kept, dropped = (client.submit(adder()).id[:12] for _ in range(2))
+        page.get_by_role("button", name="Compile").click()
+        expect(page.get_by_role("status")).to_have_text("queued")
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.get_by_role("status")).to_have_text("The compile was cancelled.")
+
+        page.get_by_role("link", name="Farm").click()
         expect(row(page, "Jobs", kept)).to_contain_text("running")
         expect(row(page, "Jobs", dropped)).to_contain_text("queued")
         expect(row(page, "Jobs by client", "admin").get_by_role("cell").nth(2)).to_have_text("1")
@@ -100,7 +108,7 @@ def test_jobs_are_watched_and_cancelled(page, service):
         expect(row(page, "Jobs", dropped)).to_contain_text("cancelled")
     finally:
         send_signal(worker["pid"], signal.SIGCONT)
-    assert len(http.get("/jobs?state=cancelled").json()["jobs"]) == 1
+    assert len(http.get("/jobs?state=cancelled").json()["jobs"]) == 2
 
     row(page, "Jobs", kept).get_by_role("link").click()
     with page.expect_download() as download:

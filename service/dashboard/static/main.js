@@ -32,7 +32,10 @@ async function identify(api) {
   if (needs_token && !storedToken()) return null;
   const identity = await api.get("whoami");
   const signOutButton = h("button.quiet", { onclick: signOut }, "Sign out");
-  fill(account, needs_token && [h("span.muted", `${identity.name} · ${identity.role}`), signOutButton]);
+  fill(
+    account,
+    needs_token && [h("span.muted", `${identity.name} · ${identity.role}`), signOutButton],
+  );
   return identity;
 }
 
@@ -48,7 +51,10 @@ async function content(page, context) {
   me ??= await identify(context.api);
   if (!me) return signInPage(context, show);
   if (PAGES.has(page)) return PAGES.get(page)({ ...context, me });
-  return [pageHead("Not found", ""), empty("There is no such page", "Choose one from the bar above.")];
+  return [
+    pageHead("Not found", ""),
+    empty("There is no such page", "Choose one from the bar above."),
+  ];
 }
 
 async function show() {

@@ -28,14 +28,25 @@ export function downloadLink(selector, label, { api, path, filename, notes }) {
 }
 
 export function copyLinkButton(notes) {
-  const button = h("button", { "aria-live": "polite", onclick, onblur: () => (button.textContent = "Copy link") }, "Copy link");
+  const button = h(
+    "button",
+    { "aria-live": "polite", onclick, onblur: () => (button.textContent = "Copy link") },
+    "Copy link",
+  );
   async function onclick() {
     try {
       await navigator.clipboard.writeText(location.href);
       button.textContent = "Copied";
     } catch {
       // Browsers keep the clipboard from a page that came over plain HTTP.
-      fill(notes, h("div.notice", "The browser does not let this page copy. This is the link:", h("code", location.href)));
+      fill(
+        notes,
+        h(
+          "div.notice",
+          "The browser does not let this page copy. This is the link:",
+          h("code", location.href),
+        ),
+      );
     }
   }
   return button;

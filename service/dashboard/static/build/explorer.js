@@ -13,14 +13,20 @@ import { Focus } from "./focus.js";
 import { inspect, searchResults } from "./inspector.js";
 import { isRemoved, sourcesPastRemoved } from "./model.js";
 
-const NO_KERNELS = ["This model has no kernels", "Its outputs are inputs, constants or views of them."];
+const NO_KERNELS = [
+  "This model has no kernels",
+  "Its outputs are inputs, constants or views of them.",
+];
 
 /** `scene` gives nothing where there is nothing to draw, and `absent` then says why. */
 const VIEWS = new Map(
   Object.entries({
     graph: {
       title: "Graph",
-      absent: ["This model was uploaded, not compiled here", "The service has its kernels, but not your graph."],
+      absent: [
+        "This model was uploaded, not compiled here",
+        "The service has its kernels, but not your graph.",
+      ],
       scene({ nodes }, focus, withRemoved) {
         const shown = withRemoved ? nodes : nodes.filter((node) => !isRemoved(node));
         const sourcesOf = withRemoved ? (node) => node.sources : sourcesPastRemoved(nodes);
@@ -30,7 +36,8 @@ const VIEWS = new Map(
     kernels: {
       title: "Kernel graph",
       absent: NO_KERNELS,
-      scene: ({ tasks }, focus) => tasks.length && graphScene("Graph of the kernels", tasks, (task) => task.sources, focus),
+      scene: ({ tasks }, focus) =>
+        tasks.length && graphScene("Graph of the kernels", tasks, (task) => task.sources, focus),
     },
     timeline: {
       title: "Timeline",
@@ -55,10 +62,18 @@ export class Explorer {
   /** `overview` shows while nothing is selected. `explain(node)` asks the service about a node. */
   constructor(build, { query, signal, overview, explain }) {
     Object.assign(this, { build, signal, overview, explain });
-    this.view = VIEWS.has(query.get("view")) ? query.get("view") : build.nodes.length ? "graph" : "kernels";
+    this.view = VIEWS.has(query.get("view"))
+      ? query.get("view")
+      : build.nodes.length
+        ? "graph"
+        : "kernels";
     const removed = build.nodes.filter(isRemoved).length;
     this.withRemoved = h("input", { type: "checkbox", onchange: () => this.#showView() });
-    this.removedLabel = h("label.row.muted", this.withRemoved, `Show removed nodes (${count(removed)})`);
+    this.removedLabel = h(
+      "label.row.muted",
+      this.withRemoved,
+      `Show removed nodes (${count(removed)})`,
+    );
     this.hasRemoved = removed > 0;
     const search = h("input.end", {
       type: "search",
@@ -81,7 +96,9 @@ export class Explorer {
       this.#legend,
     );
     this.#showView();
-    const linked = [...build.nodes, ...build.tasks, ...build.buffers, ...build.transfers].find((item) => query.get(item.kind) === item.name);
+    const linked = [...build.nodes, ...build.tasks, ...build.buffers, ...build.transfers].find(
+      (item) => query.get(item.kind) === item.name,
+    );
     if (linked) this.select(linked);
   }
 
@@ -113,19 +130,28 @@ export class Explorer {
       const made = scene(this.build, this.#focus, withRemoved);
       const onPick = (item) => this.select(item, { reveal: false });
       const onStep = (by) => this.#step(by);
-      this.#viewports.set(key, made ? new Viewport(made, { signal: this.signal, onPick, onStep }) : null);
+      this.#viewports.set(
+        key,
+        made ? new Viewport(made, { signal: this.signal, onPick, onStep }) : null,
+      );
     }
     this.viewport = this.#viewports.get(key);
     this.items = this.viewport?.scene.boxes.map((box) => box.item) ?? [];
     this.removedLabel.hidden = this.view !== "graph" || !this.hasRemoved;
     fill(this.#stage, this.viewport?.element ?? empty(...absent));
-    const byEngine = Map.groupBy(this.items.filter((item) => !item.isPort), (item) => item.engine);
+    const byEngine = Map.groupBy(
+      this.items.filter((item) => !item.isPort),
+      (item) => item.engine,
+    );
     fill(
       this.#legend,
       sortEngines(byEngine.keys()).map((engine) =>
         engineChip(engine, `${engine ?? "removed"} ${count(byEngine.get(engine).length)}`),
       ),
-      h("span.muted.small.end", "Drag to pan · scroll to zoom · click for details · keys: arrows, + − 0, N, P"),
+      h(
+        "span.muted.small.end",
+        "Drag to pan · scroll to zoom · click for details · keys: arrows, + − 0, N, P",
+      ),
     );
     this.#reveal();
     this.viewport?.redraw();
@@ -141,7 +167,11 @@ export class Explorer {
   #showDetails() {
     const { selected, query } = this.#focus;
     const hadFocus = this.#aside.contains(document.activeElement);
-    const context = { select: (item) => this.select(item), explain: this.explain, latency: this.build.latency };
+    const context = {
+      select: (item) => this.select(item),
+      explain: this.explain,
+      latency: this.build.latency,
+    };
     if (selected) fill(this.#aside, inspect(selected, context));
     else fill(this.#aside, query ? searchResults(this.#matches(), context) : this.overview);
     this.#aside.scrollTop = 0;
@@ -151,7 +181,9 @@ export class Explorer {
   /** In the graph, a search also finds removed nodes, after the others. */
   #matches() {
     const isWider = this.view === "graph" && this.#focus.query;
-    const pool = isWider ? this.build.nodes.toSorted((a, b) => isRemoved(a) - isRemoved(b)) : this.items;
+    const pool = isWider
+      ? this.build.nodes.toSorted((a, b) => isRemoved(a) - isRemoved(b))
+      : this.items;
     return pool.filter((item) => this.#focus.matches(item));
   }
 

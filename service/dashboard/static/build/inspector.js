@@ -8,23 +8,42 @@ import { empty, facts, firstFew, load, section } from "../lib/widgets.js";
 const MAX_LINKS = 12;
 const MAX_RESULTS = 100;
 const SETTLE_MS = 120;
-const DETAILS = { node: nodeDetails, kernel: kernelDetails, buffer: bufferDetails, transfer: transferDetails, input: portDetails, output: portDetails };
+const DETAILS = {
+  node: nodeDetails,
+  kernel: kernelDetails,
+  buffer: bufferDetails,
+  transfer: transferDetails,
+  input: portDetails,
+  output: portDetails,
+};
 
-export const itemLink = (item, select) => h("button.link", { onclick: () => select(item) }, h("code", item.label ?? item.name));
+export const itemLink = (item, select) =>
+  h("button.link", { onclick: () => select(item) }, h("code", item.label ?? item.name));
 
-export const itemLinks = (items, select, limit = MAX_LINKS) => firstFew(items, limit, (item) => itemLink(item, select));
+export const itemLinks = (items, select, limit = MAX_LINKS) =>
+  firstFew(items, limit, (item) => itemLink(item, select));
 
-const linked = (title, items, { select }) => items.length > 0 && section(title, itemLinks(items, select));
+const linked = (title, items, { select }) =>
+  items.length > 0 && section(title, itemLinks(items, select));
 
 export function searchResults(items, { select }) {
-  if (!items.length) return empty("Nothing matches", "The search looks at names, ops and engines in this view.");
+  if (!items.length)
+    return empty("Nothing matches", "The search looks at names, ops and engines in this view.");
   const title = `${count(items.length)} found`;
-  return section(title, h("p.muted.small", "Enter steps through them."), itemLinks(items, select, MAX_RESULTS));
+  return section(
+    title,
+    h("p.muted.small", "Enter steps through them."),
+    itemLinks(items, select, MAX_RESULTS),
+  );
 }
 
 export function inspect(item, context) {
   const close = h("button.link.end.small", { onclick: () => context.select(null) }, "Close");
-  const head = h("div", h("div.row", h("span.muted.small", item.kind), close), h("h2.name", item.label ?? item.name));
+  const head = h(
+    "div",
+    h("div.row", h("span.muted.small", item.kind), close),
+    h("h2.name", item.label ?? item.name),
+  );
   return h("div.stack", head, DETAILS[item.kind](item, context));
 }
 
@@ -39,7 +58,8 @@ function portDetails(port, context) {
 function nodeDetails(node, context) {
   const { row } = node;
   const reasons = h("div.stack");
-  const ask = () => load(reasons, async () => explanation(await context.explain(node)), "Asking why…");
+  const ask = () =>
+    load(reasons, async () => explanation(await context.explain(node)), "Asking why…");
   // The answer takes a worker, so a node that is only stepped over is not asked about.
   setTimeout(() => reasons.isConnected && ask(), SETTLE_MS);
   return [
@@ -60,7 +80,13 @@ function nodeDetails(node, context) {
 
 function explanation({ why, fix }) {
   return [
-    section("Why", h("ul.plain.reasons", why.map((sentence) => h("li", sentence)))),
+    section(
+      "Why",
+      h(
+        "ul.plain.reasons",
+        why.map((sentence) => h("li", sentence)),
+      ),
+    ),
     fix && section("Fix", h("p", fix)),
   ];
 }
@@ -71,7 +97,10 @@ function kernelDetails(task, context) {
     facts([
       ["Ops", task.planned.ops.join(", ")],
       ["Engine", engineChip(task.engine)],
-      ["Time", `${micros(task.duration)}, ${percent(task.duration, context.latency)} of the latency`],
+      [
+        "Time",
+        `${micros(task.duration)}, ${percent(task.duration, context.latency)} of the latency`,
+      ],
       ["Starts at", `${micros(task.start)} on stream ${task.stream}`],
       ["Bound by", row.bound],
       ["Compute", `${micros(row.compute_us)} on ${plural(row.cores, "core")}`],

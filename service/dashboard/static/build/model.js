@@ -10,7 +10,9 @@ const distinct = (items) => [...new Set(items)];
 export function joinBuild({ summary, plan, profile, report, graph }) {
   const nodes = report && graph ? joinNodes(report.assignments, graph, summary) : [];
   const nodeNamed = new Map(nodes.filter((node) => !node.isPort).map((node) => [node.name, node]));
-  const tasks = profile.kernels.map((row) => joinTask(row, plan.submodels[row.submodel].tasks[row.task], nodeNamed));
+  const tasks = profile.kernels.map((row) =>
+    joinTask(row, plan.submodels[row.submodel].tasks[row.task], nodeNamed),
+  );
   const buffers = linkTasks(tasks, plan);
   return {
     nodes,
@@ -63,7 +65,10 @@ function joinTask(row, planned, nodeNamed) {
   const task = {
     kind: "kernel",
     name: row.kernel,
-    label: row.kernel.length > LONG_NAME && row.nodes.length > 1 ? `${row.nodes[0]} +${row.nodes.length - 1}` : row.kernel,
+    label:
+      row.kernel.length > LONG_NAME && row.nodes.length > 1
+        ? `${row.nodes[0]} +${row.nodes.length - 1}`
+        : row.kernel,
     op: distinct(planned.ops).join("+"),
     engine: row.engine,
     submodel: row.submodel,
@@ -81,7 +86,15 @@ function joinTask(row, planned, nodeNamed) {
 
 function transferItem({ submodel, bytes: size, start_us, end_us }) {
   const name = submodel == null ? "Outputs from the host" : `Inputs of submodel ${submodel}`;
-  return { kind: "transfer", name, label: name, op: bytes(size), engine: "link", start: start_us, duration: end_us - start_us };
+  return {
+    kind: "transfer",
+    name,
+    label: name,
+    op: bytes(size),
+    engine: "link",
+    start: start_us,
+    duration: end_us - start_us,
+  };
 }
 
 /** Give tasks their `sources` and `after`, and return the buffers that lie in an arena. */
@@ -100,7 +113,9 @@ function linkTasks(tasks, plan) {
       readers: [],
     }));
     for (const task of own) {
-      const [reads, writes] = [task.planned.reads, task.planned.writes].map((list) => list.map((index) => buffers[index]));
+      const [reads, writes] = [task.planned.reads, task.planned.writes].map((list) =>
+        list.map((index) => buffers[index]),
+      );
       task.sources = distinct(reads.flatMap((buffer) => buffer.writers));
       task.after = task.planned.after.map((index) => own[index]);
       task.buffers = writes.filter((buffer) => buffer.offset != null);

@@ -13,13 +13,30 @@ export function summaryTiles(summary, { nodeNamed, tasks }, { calibrated }, advi
   const [units, noun] = nodeNamed.size ? [[...nodeNamed.values()], "node"] : [tasks, "kernel"];
   const fallbacks = units.filter(({ engine }) => isFallback(engine)).length;
   const timing = calibrated ? "simulated; fitted to the real chip" : "simulated; not calibrated";
-  const adviceLink = h("button.link", { onclick: () => advice.scrollIntoView({ block: "center" }) }, "see the advice");
+  const adviceLink = h(
+    "button.link",
+    { onclick: () => advice.scrollIntoView({ block: "center" }) },
+    "see the advice",
+  );
   return h(
     "div.tiles",
     tile("Estimated latency", micros(summary.estimated_latency_us), timing),
-    tile("Fallbacks", count(fallbacks), [`of ${plural(units.length, noun)}`, advice && [" · ", adviceLink]]),
-    tile("Kernels", count(summary.kernels), `${plural(summary.streams, "stream")}, ${plural(summary.events, "event")}`),
-    tile("Arena", bytes(arena), arena > least ? `${percent(arena - least, least)} over its lower bound` : "at its lower bound"),
+    tile("Fallbacks", count(fallbacks), [
+      `of ${plural(units.length, noun)}`,
+      advice && [" · ", adviceLink],
+    ]),
+    tile(
+      "Kernels",
+      count(summary.kernels),
+      `${plural(summary.streams, "stream")}, ${plural(summary.events, "event")}`,
+    ),
+    tile(
+      "Arena",
+      bytes(arena),
+      arena > least
+        ? `${percent(arena - least, least)} over its lower bound`
+        : "at its lower bound",
+    ),
     tile("Weights", bytes(summary.weight_bytes), ""),
   );
 }
@@ -27,7 +44,11 @@ export function summaryTiles(summary, { nodeNamed, tasks }, { calibrated }, advi
 export function dynamicNotice({ dynamic }) {
   if (!dynamic) return null;
   const causes = dynamic.caused_by.slice(0, 5).map((name) => [" ", h("code", name)]);
-  return h("div.notice.warn", h("p", h("strong", "Some shapes depend on values, first at"), causes), h("p", dynamic.note));
+  return h(
+    "div.notice.warn",
+    h("p", h("strong", "Some shapes depend on values, first at"), causes),
+    h("p", dynamic.note),
+  );
 }
 
 /** What the side panel shows while nothing is selected. */
@@ -36,14 +57,23 @@ export function overview(summary, { time_by_engine_us: times }, options) {
   const shares = sortEngines(Object.keys(times)).map((engine) =>
     h(
       "div.stack.tight",
-      h("div.row", engineChip(engine), h("span.end", micros(times[engine])), h("span.muted", percent(times[engine], total))),
+      h(
+        "div.row",
+        engineChip(engine),
+        h("span.end", micros(times[engine])),
+        h("span.muted", percent(times[engine], total)),
+      ),
       meter(times[engine], total, engineColor(engine)),
     ),
   );
-  const places = summary.submodels.map(({ process_engine, logic_device_id, redundant_logic_device_id: standby }) => [
-    process_engine,
-    process_engine === "HOST_CPU" ? "on the host" : `on ${logic_device_id ?? "any device"}${standby ? `, standby ${standby}` : ""}`,
-  ]);
+  const places = summary.submodels.map(
+    ({ process_engine, logic_device_id, redundant_logic_device_id: standby }) => [
+      process_engine,
+      process_engine === "HOST_CPU"
+        ? "on the host"
+        : `on ${logic_device_id ?? "any device"}${standby ? `, standby ${standby}` : ""}`,
+    ],
+  );
   return h(
     "div.stack",
     shares.length > 0 && section("Kernel time by engine", shares),
@@ -55,7 +85,9 @@ export function overview(summary, { time_by_engine_us: times }, options) {
 }
 
 export const optionLines = (options) =>
-  Object.entries(options).map(([name, value]) => `${name}: ${JSON.stringify(value)}`).join("\n");
+  Object.entries(options)
+    .map(([name, value]) => `${name}: ${JSON.stringify(value)}`)
+    .join("\n");
 
 export function slowestCard({ tasks, latency }, open) {
   if (!tasks.length) return card("Slowest kernels", "", empty("This model has no kernels", ""));
@@ -70,6 +102,19 @@ export function slowestCard({ tasks, latency }, open) {
     percent(task.duration, latency),
     meter(task.duration, slowest[0].duration, engineColor(task.engine)),
   ]);
-  const headings = ["Kernel", "Ops", "Engine", "Bound by", ">Utilisation", ">Time", ">Of latency", ""];
-  return card("Slowest kernels", `${count(slowest.length)} of ${count(tasks.length)}`, table(headings, rows));
+  const headings = [
+    "Kernel",
+    "Ops",
+    "Engine",
+    "Bound by",
+    ">Utilisation",
+    ">Time",
+    ">Of latency",
+    "",
+  ];
+  return card(
+    "Slowest kernels",
+    `${count(slowest.length)} of ${count(tasks.length)}`,
+    table(headings, rows),
+  );
 }

@@ -32,14 +32,18 @@ export function arenaScene({ buffers, latency, arenas }, focus) {
     // Addresses stop zooming once the smallest buffer can be read.
     scales: ({ x, y }) => ({ x: [x.pixels / width, 2000], y: [y.pixels / height, 16 / smallest] }),
     itemAt: (x, y, view) => itemNear(boxes, x, y, view),
-    describe: (buffer) => [buffer.name, `${bytes(buffer.size)} · ${micros(buffer.start)} to ${micros(buffer.end)}`],
+    describe: (buffer) => [
+      buffer.name,
+      `${bytes(buffer.size)} · ${micros(buffer.start)} to ${micros(buffer.end)}`,
+    ],
     draw(pen, view) {
       drawTimeRuler(pen, view);
       drawAddresses(pen, view, height);
       clipToPlot(pen, view);
       drawBars(pen, view, boxes, focus);
       pen.fillStyle = view.color("text");
-      for (const base of bases.slice(1, -1)) pen.fillRect(view.x.start, view.y.toPixel(height - base), view.x.pixels, 1);
+      for (const base of bases.slice(1, -1))
+        pen.fillRect(view.x.start, view.y.toPixel(height - base), view.x.pixels, 1);
     },
   };
 }

@@ -25,7 +25,11 @@ export function useLabelInk(pen, color, isDimmed) {
 
 /** The multiples of `step` that an axis shows. */
 export function* ticks(axis, step) {
-  for (let index = Math.ceil(Math.max(0, axis.from) / step); index * step <= axis.from + axis.span; index++) {
+  for (
+    let index = Math.ceil(Math.max(0, axis.from) / step);
+    index * step <= axis.from + axis.span;
+    index++
+  ) {
     yield index * step;
   }
 }
@@ -59,7 +63,8 @@ export function boxInPixels(box, { x, y }) {
   return [left, top, Math.max(1, right - left), Math.max(1, bottom - top)];
 }
 
-export const isInView = (box, { x, y }) => x.shows(box.x, box.x + box.width) && y.shows(box.y, box.y + box.height);
+export const isInView = (box, { x, y }) =>
+  x.shows(box.x, box.x + box.width) && y.shows(box.y, box.y + box.height);
 
 /** Boxes with a `color`, an `item`, and perhaps a `label` and `keepEnd`, as the timeline and the arena have them. */
 export function drawBars(pen, view, bars, focus) {
@@ -79,7 +84,8 @@ export function drawBars(pen, view, bars, focus) {
   pen.strokeStyle = view.color("text");
   pen.lineWidth = 2;
   for (const bar of bars) {
-    if (focus.isSelected(bar.item) && isInView(bar, view)) pen.strokeRect(...boxInPixels(bar, view));
+    if (focus.isSelected(bar.item) && isInView(bar, view))
+      pen.strokeRect(...boxInPixels(bar, view));
   }
 }
 

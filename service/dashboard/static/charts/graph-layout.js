@@ -17,7 +17,10 @@ export function layOut(sources) {
   rows.forEach((vertices, row) => vertices.forEach((vertex) => (boxes[vertex].row = row)));
   const rowWidths = rows.map((vertices) => vertices.length * PITCH);
   let [left, height] = [GUTTER / 2, 0];
-  for (const [first, end] of cutIntoColumns(rowWidths, countCrossings(sources, boxes, rows.length))) {
+  for (const [first, end] of cutIntoColumns(
+    rowWidths,
+    countCrossings(sources, boxes, rows.length),
+  )) {
     const width = rowWidths.slice(first, end).reduce((a, b) => Math.max(a, b));
     const column = { first, end, left, right: left + width, middle: left + width / 2 };
     column.bottom = (end - first + 0.7) * ROW_PITCH;
@@ -44,11 +47,13 @@ function assignLayers(sources) {
   const readers = new Int32Array(sources.length);
   for (const source of sources.flat()) readers[source]++;
   sources.forEach((own, vertex) => {
-    isSideChain[vertex] = own.length < 2 && own.every((source) => isSideChain[source] && readers[source] === 1);
+    isSideChain[vertex] =
+      own.length < 2 && own.every((source) => isSideChain[source] && readers[source] === 1);
   });
   for (let vertex = sources.length - 1; vertex >= 0; vertex--) {
     if (isSideChain[vertex] && latest[vertex] < Infinity) layers[vertex] = latest[vertex];
-    for (const source of sources[vertex]) latest[source] = Math.min(latest[source], layers[vertex] - 1);
+    for (const source of sources[vertex])
+      latest[source] = Math.min(latest[source], layers[vertex] - 1);
   }
   return layers;
 }
@@ -63,7 +68,9 @@ function arrangeRows(sources, layerOf) {
   for (const layer of layers.filter(Boolean)) {
     for (const vertex of layer) {
       const own = sources[vertex];
-      position[vertex] = own.length ? own.reduce((total, source) => total + position[source], 0) / own.length : widest;
+      position[vertex] = own.length
+        ? own.reduce((total, source) => total + position[source], 0) / own.length
+        : widest;
     }
     layer.sort((a, b) => position[a] - position[b]);
     for (let start = 0; start < layer.length; start += widest) {
@@ -94,12 +101,16 @@ function countCrossings(sources, boxes, rowCount) {
 function cutIntoColumns(rowWidths, crossings) {
   const total = rowWidths.length;
   const typicalWidth = rowWidths.toSorted((a, b) => a - b)[Math.floor(total * 0.95)] + GUTTER;
-  const length = Math.max(12, Math.ceil(1.1 * Math.sqrt((total * typicalWidth) / (ROW_PITCH * ASPECT))));
+  const length = Math.max(
+    12,
+    Math.ceil(1.1 * Math.sqrt((total * typicalWidth) / (ROW_PITCH * ASPECT))),
+  );
   const ranges = [];
-  for (let first = 0; first < total; ) {
+  for (let first = 0; first < total;) {
     let end = Math.min(total, first + length);
     if (end < total) {
-      for (let row = end - 1; row > first + length * 0.7; row--) if (crossings[row] < crossings[end]) end = row;
+      for (let row = end - 1; row > first + length * 0.7; row--)
+        if (crossings[row] < crossings[end]) end = row;
     }
     ranges.push([first, end]);
     first = end;

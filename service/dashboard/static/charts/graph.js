@@ -19,7 +19,9 @@ export function graphScene(label, items, sourcesOf, focus) {
     const item = items[index];
     Object.assign(box, { item, color: item.isPort ? "muted" : engineColor(item.engine) });
   });
-  const edges = sources.flatMap((own, index) => own.map((source) => route(boxes[source], boxes[index], rowWidths)));
+  const edges = sources.flatMap((own, index) =>
+    own.map((source) => route(boxes[source], boxes[index], rowWidths)),
+  );
 
   return {
     label,
@@ -32,13 +34,22 @@ export function graphScene(label, items, sourcesOf, focus) {
       return { x: range, y: range };
     },
     itemAt: (x, y, view) => itemNear(boxes, x, y, view),
-    describe: (item) => [item.label ?? item.name, item.isPort ? item.op : `${item.op} · ${item.engine ?? "removed"}`],
+    describe: (item) => [
+      item.label ?? item.name,
+      item.isPort ? item.op : `${item.op} · ${item.engine ?? "removed"}`,
+    ],
     draw(pen, view) {
-      const isSelected = (edge) => focus.isSelected(edge.from.item) || focus.isSelected(edge.to.item);
+      const isSelected = (edge) =>
+        focus.isSelected(edge.from.item) || focus.isSelected(edge.to.item);
       const visible = edges.filter((edge) => isInView(edge, view));
       drawEdges(pen, view, visible, "edge", false);
       drawEdges(pen, view, visible.filter(isSelected), "text", true);
-      drawNodes(pen, view, boxes.filter((box) => isInView(box, view)), focus);
+      drawNodes(
+        pen,
+        view,
+        boxes.filter((box) => isInView(box, view)),
+        focus,
+      );
     },
   };
 }
@@ -49,7 +60,12 @@ function route(from, to, rowWidths) {
   const [startX, startY] = [from.x + NODE.width / 2, from.y + NODE.height];
   const [endX, endY] = [to.x + NODE.width / 2, to.y];
   const { column } = from;
-  const along = (lane) => [[startX, startY + gap], [lane, startY + gap], [lane, endY - gap], [endX, endY - gap]];
+  const along = (lane) => [
+    [startX, startY + gap],
+    [lane, startY + gap],
+    [lane, endY - gap],
+    [endX, endY - gap],
+  ];
   let between = [];
   if (column !== to.column) {
     between = along(to.column.left - GUTTER / 2);
@@ -59,7 +75,10 @@ function route(from, to, rowWidths) {
     const side = startX + endX > 2 * column.middle + 1 ? 1 : -1;
     between = along(column.middle + side * Math.max(reach, Math.abs(startX - column.middle)));
   } else if (startX !== endX) {
-    between = [[startX, startY + 2], [endX, endY - 5]];
+    between = [
+      [startX, startY + 2],
+      [endX, endY - 5],
+    ];
   }
   const points = [[startX, startY], ...between, [endX, endY]];
   const [xs, ys] = [points.map(([x]) => x), points.map(([, y]) => y)];

@@ -10,22 +10,41 @@ const [BAR, UTILISATION] = [0.72, 2];
 
 export function timelineScene({ tasks, transfers, latency, submodels }, focus) {
   const byStream = Map.groupBy(tasks, (task) => `${task.submodel}:${task.stream}`);
-  const streams = [...byStream.values()].sort(([a], [b]) => a.submodel - b.submodel || a.stream - b.stream);
+  const streams = [...byStream.values()].sort(
+    ([a], [b]) => a.submodel - b.submodel || a.stream - b.stream,
+  );
   const lanes = transfers.length ? [...streams, transfers] : streams;
   const [width, height] = [latency || 1, lanes.length + UTILISATION];
 
-  const bar = (item, y, height) => ({ item, x: item.start, width: item.duration, y, height, color: engineColor(item.engine) });
+  const bar = (item, y, height) => ({
+    item,
+    x: item.start,
+    width: item.duration,
+    y,
+    height,
+    color: engineColor(item.engine),
+  });
   const barOf = new Map(
-    lanes.flatMap((own, lane) => own.map((item) => [item, { ...bar(item, lane + (1 - BAR) / 2, BAR), label: item.op }])),
+    lanes.flatMap((own, lane) =>
+      own.map((item) => [item, { ...bar(item, lane + (1 - BAR) / 2, BAR), label: item.op }]),
+    ),
   );
   const full = UTILISATION - (1 - BAR);
-  const loads = tasks.map((task) => bar(task, height - full * task.row.utilization, full * task.row.utilization));
+  const loads = tasks.map((task) =>
+    bar(task, height - full * task.row.utilization, full * task.row.utilization),
+  );
   const bars = [...barOf.values(), ...loads];
 
   const captions = lanes.map((own, lane) => {
     const { submodel, stream } = own[0];
-    const place = submodels.length > 1 ? `${submodels[submodel]?.process_engine} ${submodel} · stream` : "Stream";
-    const busy = percent(sum(own, (item) => item.duration), latency);
+    const place =
+      submodels.length > 1
+        ? `${submodels[submodel]?.process_engine} ${submodel} · stream`
+        : "Stream";
+    const busy = percent(
+      sum(own, (item) => item.duration),
+      latency,
+    );
     return [lane + 0.5, own === transfers ? "Transfers" : `${place} ${stream}`, `${busy} busy`];
   });
   captions.push([height - full / 2, "Utilisation", "0 to 100%"]);
@@ -42,17 +61,22 @@ export function timelineScene({ tasks, transfers, latency, submodels }, focus) {
       return { x: [x.pixels / width, 2000], y: [lane, lane] };
     },
     itemAt: (x, y, view) => itemNear(bars, x, y, view),
-    describe: (item) => [item.label, `${item.op} · ${micros(item.duration)} from ${micros(item.start)}`],
+    describe: (item) => [
+      item.label,
+      `${item.op} · ${micros(item.duration)} from ${micros(item.start)}`,
+    ],
     draw(pen, view) {
       drawTimeRuler(pen, view);
       drawCaptions(pen, view, captions);
       clipToPlot(pen, view);
       pen.fillStyle = view.color("line");
-      for (const level of [0, 0.5, 1]) pen.fillRect(view.x.start, view.y.toPixel(height - full * level) - 1, view.x.pixels, 1);
+      for (const level of [0, 0.5, 1])
+        pen.fillRect(view.x.start, view.y.toPixel(height - full * level) - 1, view.x.pixels, 1);
       drawBars(pen, view, bars, focus);
       for (const task of tasks) {
         for (const earlier of task.after) {
-          if (focus.isSelected(task) || focus.isSelected(earlier)) drawWait(pen, view, barOf.get(earlier), barOf.get(task));
+          if (focus.isSelected(task) || focus.isSelected(earlier))
+            drawWait(pen, view, barOf.get(earlier), barOf.get(task));
         }
       }
     },

@@ -65,7 +65,8 @@ export class Viewport {
     const label = `${scene.label}. Arrows pan, plus and minus zoom, 0 fits, N and P select the next and previous.`;
     this.canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": label });
     this.tooltip = h("div.tooltip", { hidden: true });
-    const button = (name, text, onclick) => h("button", { "aria-label": name, title: name, onclick }, text);
+    const button = (name, text, onclick) =>
+      h("button", { "aria-label": name, title: name, onclick }, text);
     this.element = h(
       "div.viewport",
       this.canvas,
@@ -154,7 +155,8 @@ export class Viewport {
       this.#drag = { x: offsetX, y: offsetY, distance: 0 };
     });
     on("pointerup", ({ offsetX, offsetY }) => {
-      if (this.#drag?.distance < CLICK_SLACK) this.onPick(this.scene.itemAt(offsetX, offsetY, this));
+      if (this.#drag?.distance < CLICK_SLACK)
+        this.onPick(this.scene.itemAt(offsetX, offsetY, this));
       this.#drag = null;
     });
   }
@@ -166,7 +168,12 @@ export class Viewport {
     event.preventDefault();
     this.tooltip.hidden = true;
     if (isSideways) this.panBy(-event.deltaX, 0);
-    else this.zoomBy(Math.exp(-event.deltaY / (event.ctrlKey ? 150 : 400)), event.offsetX, event.offsetY);
+    else
+      this.zoomBy(
+        Math.exp(-event.deltaY / (event.ctrlKey ? 150 : 400)),
+        event.offsetX,
+        event.offsetY,
+      );
   }
 
   #move({ offsetX: x, offsetY: y }) {

@@ -15,7 +15,11 @@ const baseName = (location) => location.split(/[/\\]/).at(-1);
 export async function uploadFiles(api, files, earlier, panel) {
   async function send(file) {
     const show = (sent) => {
-      const line = h("div.row", h("span.name", `Uploading ${file.name}`), h("span.muted.end", `${bytes(sent)} of ${bytes(file.size)}`));
+      const line = h(
+        "div.row",
+        h("span.name", `Uploading ${file.name}`),
+        h("span.muted.end", `${bytes(sent)} of ${bytes(file.size)}`),
+      );
       fill(panel, h("div.card.padded.stack.tight", line, meter(sent, file.size, "accent")));
     };
     show(0);
@@ -36,7 +40,10 @@ export async function uploadFiles(api, files, earlier, panel) {
     if (file) data.push([location, await send(file)]);
   }
   if (!data.length) return { request, check };
-  request = { ...request, external_data: { ...request.external_data, ...Object.fromEntries(data) } };
+  request = {
+    ...request,
+    external_data: { ...request.external_data, ...Object.fromEntries(data) },
+  };
   return { request, check: await api.post("check", request) };
 }
 

@@ -6,7 +6,8 @@ import { table } from "../lib/widgets.js";
 
 const METHOD_COLORS = { POST: "good", PUT: "warn", DELETE: "bad" };
 
-const joined = (parts, separator) => parts.flatMap((part, index) => (index ? [separator, part] : [part]));
+const joined = (parts, separator) =>
+  parts.flatMap((part, index) => (index ? [separator, part] : [part]));
 
 /** A type in short, with links to the schemas that it names. */
 function typeOf(schema) {
@@ -21,7 +22,14 @@ function typeOf(schema) {
   if (schema?.prefixItems) return ["[", joined(schema.prefixItems.map(typeOf), ", "), "]"];
   if (schema?.type === "array") return ["list[", typeOf(schema.items), "]"];
   if (schema?.properties) {
-    return ["{", joined(Object.entries(schema.properties).map(([name, own]) => [name, ": ", typeOf(own)]), ", "), "}"];
+    return [
+      "{",
+      joined(
+        Object.entries(schema.properties).map(([name, own]) => [name, ": ", typeOf(own)]),
+        ", ",
+      ),
+      "}",
+    ];
   }
   if (schema?.type === "object") return ["map[", typeOf(schema.additionalProperties), "]"];
   return schema?.format ?? schema?.type ?? "any";
@@ -29,15 +37,33 @@ function typeOf(schema) {
 
 function fieldRow(name, schema, isRequired, description = schema?.description) {
   const given = schema?.default == null ? "optional" : h("code", JSON.stringify(schema.default));
-  return [h("code", name), h("code", typeOf(schema)), isRequired ? "required" : h("span.muted", given), prose(description)];
+  return [
+    h("code", name),
+    h("code", typeOf(schema)),
+    isRequired ? "required" : h("span.muted", given),
+    prose(description),
+  ];
 }
 
 const contentLines = (content = {}) =>
-  Object.entries(content).map(([media, { schema }]) => h("div", h("code", typeOf(schema)), " ", h("span.muted.small", media)));
+  Object.entries(content).map(([media, { schema }]) =>
+    h("div", h("code", typeOf(schema)), " ", h("span.muted.small", media)),
+  );
 
-export function operationEntry({ method, path, operationId, description = "", parameters, requestBody, responses, security }) {
+export function operationEntry({
+  method,
+  path,
+  operationId,
+  description = "",
+  parameters,
+  requestBody,
+  responses,
+  security,
+}) {
   const [gist, ...details] = description.split("\n\n");
-  const parameterRows = parameters?.map((own) => fieldRow(`${own.name} (${own.in})`, own.schema, own.required, own.description));
+  const parameterRows = parameters?.map((own) =>
+    fieldRow(`${own.name} (${own.in})`, own.schema, own.required, own.description),
+  );
   const answerRows = Object.entries(responses).map(([status, answer]) => [
     h("code", status),
     answer.description,
@@ -60,11 +86,18 @@ export function operationEntry({ method, path, operationId, description = "", pa
 }
 
 export function schemaEntry([name, schema]) {
-  const rows = Object.entries(schema.properties ?? {}).map(([field, own]) => fieldRow(field, own, schema.required?.includes(field)));
+  const rows = Object.entries(schema.properties ?? {}).map(([field, own]) =>
+    fieldRow(field, own, schema.required?.includes(field)),
+  );
   return h(
     "details.entry",
     { id: `schema-${name}` },
     h("summary", h("code", name), h("span.muted", prose(schema.description))),
-    h("div", rows.length ? table(["Field", "Type", "Default", "Meaning"], rows) : h("code", typeOf(schema))),
+    h(
+      "div",
+      rows.length
+        ? table(["Field", "Type", "Default", "Meaning"], rows)
+        : h("code", typeOf(schema)),
+    ),
   );
 }

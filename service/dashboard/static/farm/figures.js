@@ -13,19 +13,42 @@ export const compileSeconds = (job) => sum(Object.values(job.stages_s), (time) =
 const compiled = (jobs) => jobs.filter((job) => compileSeconds(job) > 0);
 
 export function summaryTiles({ metric, jobs, workers, devices }) {
-  const inState = (things, ...states) => things.filter(({ state }) => states.includes(state)).length;
+  const inState = (things, ...states) =>
+    things.filter(({ state }) => states.includes(state)).length;
   const hits = metric("cache_hits_total");
   const requests = hits + metric("compiles_total");
-  const times = compiled(jobs).map(compileSeconds).sort((a, b) => a - b);
+  const times = compiled(jobs)
+    .map(compileSeconds)
+    .sort((a, b) => a - b);
   const median = (times[(times.length - 1) >> 1] + times[times.length >> 1]) / 2;
   return h(
     "div.tiles",
-    tile("Queued", count(metric('jobs{state="queued"}')), `${count(metric('jobs{state="running"}'))} running`),
-    tile("Workers", `${inState(workers, "idle", "busy")} of ${workers.length}`, `ready, ${inState(workers, "busy")} busy`),
-    tile("Devices", `${inState(devices, "ready")} of ${devices.length}`, `ready, ${plural(metric("runs_total"), "run")} so far`),
-    tile("Cache hit rate", requests ? percent(hits, requests) : "–", `${count(hits)} of ${plural(requests, "request")} since the start`),
+    tile(
+      "Queued",
+      count(metric('jobs{state="queued"}')),
+      `${count(metric('jobs{state="running"}'))} running`,
+    ),
+    tile(
+      "Workers",
+      `${inState(workers, "idle", "busy")} of ${workers.length}`,
+      `ready, ${inState(workers, "busy")} busy`,
+    ),
+    tile(
+      "Devices",
+      `${inState(devices, "ready")} of ${devices.length}`,
+      `ready, ${plural(metric("runs_total"), "run")} so far`,
+    ),
+    tile(
+      "Cache hit rate",
+      requests ? percent(hits, requests) : "–",
+      `${count(hits)} of ${plural(requests, "request")} since the start`,
+    ),
     times.length
-      ? tile("Median compile", seconds(median), `of the last ${count(times.length)}; longest ${seconds(times.at(-1))}`)
+      ? tile(
+          "Median compile",
+          seconds(median),
+          `of the last ${count(times.length)}; longest ${seconds(times.at(-1))}`,
+        )
       : tile("Median compile", "–", "no compile yet"),
   );
 }
@@ -33,7 +56,11 @@ export function summaryTiles({ metric, jobs, workers, devices }) {
 export function compileTimesCard({ jobs, names }) {
   const charted = compiled(jobs).slice(0, CHARTED).reverse();
   if (!charted.length) {
-    return card("Compile times", "", empty("No compile yet", "Each one gets a bar here, split by stage."));
+    return card(
+      "Compile times",
+      "",
+      empty("No compile yet", "Each one gets a bar here, split by stage."),
+    );
   }
   const longest = Math.max(...charted.map(compileSeconds));
   const stages = [...new Set(charted.flatMap((job) => Object.keys(job.stages_s)))];
@@ -54,7 +81,10 @@ export function compileTimesCard({ jobs, names }) {
       "div.padded.stack.tight",
       h("span.muted.small", seconds(longest)),
       h("div.bars", { role: "img", "aria-label": label }, bars),
-      h("div.chips", stages.map((stage) => h("span.chip", { style: colorOf(stage) }, stage))),
+      h(
+        "div.chips",
+        stages.map((stage) => h("span.chip", { style: colorOf(stage) }, stage)),
+      ),
     ),
   );
 }

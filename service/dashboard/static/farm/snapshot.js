@@ -22,7 +22,8 @@ export function snapshots(api) {
     // Only a long list can hide an unfinished job.
     if (lists[0].jobs.length === RECENT_JOBS) {
       for (const state of ["queued", "running"]) {
-        if (metric(`jobs{state="${state}"}`)) lists.push(await api.get("jobs", { state, limit: UNFINISHED_JOBS }));
+        if (metric(`jobs{state="${state}"}`))
+          lists.push(await api.get("jobs", { state, limit: UNFINISHED_JOBS }));
       }
     }
     return [...new Map(lists.flatMap(({ jobs }) => jobs).map((job) => [job.job_id, job])).values()];
@@ -36,7 +37,14 @@ export function snapshots(api) {
       api.request("GET", "metrics").then(readMetrics),
     ]);
     const names = new Map(models.map((model) => [model.model_id, model.name]));
-    return { workers, devices, metric, names, jobs: await allJobs(metric), loaded: await loadedModels(devices) };
+    return {
+      workers,
+      devices,
+      metric,
+      names,
+      jobs: await allJobs(metric),
+      loaded: await loadedModels(devices),
+    };
   };
 }
 

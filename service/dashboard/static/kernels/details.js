@@ -14,28 +14,62 @@ const KINDS = {
 };
 const ARITY_MARKS = { required: "", optional: "?", variadic: "…" };
 
-const sentences = (constraints) => constraints.length > 0 && h("ul.small", constraints.map((text) => h("li", prose(text))));
+const sentences = (constraints) =>
+  constraints.length > 0 &&
+  h(
+    "ul.small",
+    constraints.map((text) => h("li", prose(text))),
+  );
 
 export function enginesOverview(engines) {
   const blocks = engines.map(({ name, kernel_lib, compute_cost, constraints }) =>
     h(
       "div.stack.tight",
-      h("div.row", engineChip(name), h("span.muted.small", kernel_lib ? `kernel library ${kernel_lib} · cost ${compute_cost}` : "needs no task")),
+      h(
+        "div.row",
+        engineChip(name),
+        h(
+          "span.muted.small",
+          kernel_lib ? `kernel library ${kernel_lib} · cost ${compute_cost}` : "needs no task",
+        ),
+      ),
       sentences(constraints),
     ),
   );
-  const lead = h("p.muted", "A node goes to the cheapest engine that accepts it. Choose an op to see its prototype and constraints.");
+  const lead = h(
+    "p.muted",
+    "A node goes to the cheapest engine that accepts it. Choose an op to see its prototype and constraints.",
+  );
   return h("div.stack", h("div", h("h2", "Engines"), lead), blocks);
 }
 
 export function opDetails(op, open) {
-  const links = (names) => names.length > 0 && h("div.row", names.map((name) => h("button.link", { onclick: () => open(name) }, name)));
+  const links = (names) =>
+    names.length > 0 &&
+    h(
+      "div.row",
+      names.map((name) => h("button.link", { onclick: () => open(name) }, name)),
+    );
   const versions = op.versions.map(({ version, created_at, in_service }) =>
-    h("div", h("code", shortId(version)), " ", h("span.muted", moment(created_at * 1000)), in_service && h("strong", " in service")),
+    h(
+      "div",
+      h("code", shortId(version)),
+      " ",
+      h("span.muted", moment(created_at * 1000)),
+      in_service && h("strong", " in service"),
+    ),
   );
   return h(
     "div.stack",
-    h("div", h("div.row", h("h2.name", op.name), h("button.link.end.small", { onclick: () => open("") }, "Close")), h("p.muted", prose(op.doc))),
+    h(
+      "div",
+      h(
+        "div.row",
+        h("h2.name", op.name),
+        h("button.link.end.small", { onclick: () => open("") }, "Close"),
+      ),
+      h("p.muted", prose(op.doc)),
+    ),
     facts([
       ["Kind", KINDS[op.kind] + (op.replaces_builtin ? "; it replaces the built-in op" : "")],
       ["Library", op.library],
@@ -49,25 +83,58 @@ export function opDetails(op, open) {
 }
 
 function prototype(name, { inputs, outputs, attributes, subgraphs, types, promotions }) {
-  const ports = (list) => list.map((port) => `${port.name}${ARITY_MARKS[port.arity]}: ${port.type}`).join(", ");
+  const ports = (list) =>
+    list.map((port) => `${port.name}${ARITY_MARKS[port.arity]}: ${port.type}`).join(", ");
   const attribute = ({ name, type, required, default: given }) =>
     `${name}${required || given != null ? "" : "?"}: ${type}${given == null ? "" : ` = ${JSON.stringify(given)}`}`;
-  const settings = [...attributes.map(attribute), ...subgraphs.map(({ name, dynamic }) => `${name}: ${dynamic ? "graphs" : "graph"}`)];
+  const settings = [
+    ...attributes.map(attribute),
+    ...subgraphs.map(({ name, dynamic }) => `${name}: ${dynamic ? "graphs" : "graph"}`),
+  ];
   return [
-    h("pre", [`${name}(${ports(inputs)})`, ...settings.map((line) => `  ${line}`), `→ ${ports(outputs)}`].join("\n")),
+    h(
+      "pre",
+      [
+        `${name}(${ports(inputs)})`,
+        ...settings.map((line) => `  ${line}`),
+        `→ ${ports(outputs)}`,
+      ].join("\n"),
+    ),
     facts([
-      ...Object.entries(types).map(([symbol, allowed]) => [symbol, h("span.small", allowed.join(", "))]),
-      ...Object.entries(promotions).map(([symbol, others]) => [symbol, `the promotion of ${others.join(", ")}`]),
+      ...Object.entries(types).map(([symbol, allowed]) => [
+        symbol,
+        h("span.small", allowed.join(", ")),
+      ]),
+      ...Object.entries(promotions).map(([symbol, others]) => [
+        symbol,
+        `the promotion of ${others.join(", ")}`,
+      ]),
     ]),
   ];
 }
 
-function kernelBlock({ engine, kernel_lib, compute_cost, constraints, types, file, function: entry }) {
-  const byTypes = Map.groupBy(Object.keys(types), (target) => types[target].join(", ") || "no type");
-  const where = (targets) => (byTypes.size === 1 ? "every target" : targets.map((target) => h("div", target)));
+function kernelBlock({
+  engine,
+  kernel_lib,
+  compute_cost,
+  constraints,
+  types,
+  file,
+  function: entry,
+}) {
+  const byTypes = Map.groupBy(
+    Object.keys(types),
+    (target) => types[target].join(", ") || "no type",
+  );
+  const where = (targets) =>
+    byTypes.size === 1 ? "every target" : targets.map((target) => h("div", target));
   return h(
     "div.stack.tight",
-    h("div.row", engineChip(engine), h("span.muted.small", `kernel library ${kernel_lib} · cost ${compute_cost}`)),
+    h(
+      "div.row",
+      engineChip(engine),
+      h("span.muted.small", `kernel library ${kernel_lib} · cost ${compute_cost}`),
+    ),
     file && h("code.muted", entry ? `${file}: ${entry}` : file),
     sentences(constraints),
     facts([...byTypes].map(([list, targets]) => [where(targets), h("span.small", list)])),

@@ -11,7 +11,8 @@ export class Problem extends Error {
   }
 }
 
-export const storedToken = () => sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY);
+export const storedToken = () =>
+  sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY);
 
 export function storeToken(token, { lasting }) {
   forgetToken();
@@ -45,7 +46,11 @@ export class Api {
     const response = await fetch(path, {
       method,
       signal: this.signal,
-      headers: { ...this.credentials, ...(json && { "Content-Type": "application/json" }), ...headers },
+      headers: {
+        ...this.credentials,
+        ...(json && { "Content-Type": "application/json" }),
+        ...headers,
+      },
       body: json && JSON.stringify(json),
     }).catch((error) => {
       throw this.signal.aborted ? error : unreachable();
@@ -65,8 +70,10 @@ export class Api {
 
   /** Server-sent events. EventSource cannot send a token. */
   async *events(path) {
-    const reader = (await this.request("GET", path)).body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let pending = ""; ; ) {
+    const reader = (await this.request("GET", path)).body
+      .pipeThrough(new TextDecoderStream())
+      .getReader();
+    for (let pending = ""; ;) {
       // A stream that breaks has ended: callers tell that from the last event.
       const { value, done } = await reader.read().catch(() => ({ done: true }));
       if (done) return;

@@ -27,7 +27,10 @@ export const seconds = (time) => micros(time * 1e6);
 export function moment(timestamp) {
   const date = new Date(timestamp);
   const isToday = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString([], isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+  return date.toLocaleString(
+    [],
+    isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" },
+  );
 }
 
 export function tensorType({ dtype, shape }) {

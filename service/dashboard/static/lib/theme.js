@@ -4,7 +4,8 @@ const THEME_KEY = "npuforge.theme";
 const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
 
 export function setUpTheme(button) {
-  const current = () => localStorage.getItem(THEME_KEY) ?? (systemIsDark.matches ? "dark" : "light");
+  const current = () =>
+    localStorage.getItem(THEME_KEY) ?? (systemIsDark.matches ? "dark" : "light");
   const other = () => (current() === "dark" ? "light" : "dark");
   const apply = () => {
     document.documentElement.dataset.theme = current();

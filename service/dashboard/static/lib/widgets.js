@@ -17,7 +17,11 @@ const STATE_COLORS = {
 
 export function pageHead(title, subtitle, ...actions) {
   document.title = `${title} · npuforge`;
-  return h("div.page-head", h("div", h("h1", title), h("p.muted", subtitle)), h("div.row", actions));
+  return h(
+    "div.page-head",
+    h("div", h("h1", title), h("p.muted", subtitle)),
+    h("div.row", actions),
+  );
 }
 
 export function card(title, note, ...body) {
@@ -32,11 +36,19 @@ export function tile(label, value, note) {
 /** The first `limit` items, and how many are left out. */
 export function firstFew(items, limit, render) {
   const lines = items.slice(0, limit).map((item) => h("li", render(item)));
-  return h("ul.plain", lines, items.length > limit && h("li.muted", `and ${count(items.length - limit)} more`));
+  return h(
+    "ul.plain",
+    lines,
+    items.length > limit && h("li.muted", `and ${count(items.length - limit)} more`),
+  );
 }
 
 export const portList = (ports) =>
-  firstFew(ports, MAX_PORTS, (port) => [h("code", port.name), " ", h("code.muted", tensorType(port))]);
+  firstFew(ports, MAX_PORTS, (port) => [
+    h("code", port.name),
+    " ",
+    h("code.muted", tensorType(port)),
+  ]);
 
 export const faultList = (faults, limit = MAX_FAULTS) =>
   firstFew(faults, limit, ({ node, message }) => [node && [h("code", node), " "], message]);
@@ -55,15 +67,25 @@ export function stateChip(state) {
 /** A heading that starts with `>` is that of a column of numbers. */
 export function table(headings, rows) {
   const kinds = headings.map((heading) => (heading.startsWith(">") ? ".number" : ""));
-  const head = headings.map((text, at) => h(`th${kinds[at]}`, { scope: "col" }, text.replace(">", "")));
-  const body = rows.map((cells) => h("tr", cells.map((cell, at) => h(`td${kinds[at]}`, cell))));
+  const head = headings.map((text, at) =>
+    h(`th${kinds[at]}`, { scope: "col" }, text.replace(">", "")),
+  );
+  const body = rows.map((cells) =>
+    h(
+      "tr",
+      cells.map((cell, at) => h(`td${kinds[at]}`, cell)),
+    ),
+  );
   return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 
 /** Pairs of a term and its value. A pair with no value is left out. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value !== false && value != null && value.length !== 0);
-  return h("dl.facts", given.map(([term, value]) => [h("dt", term), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([term, value]) => [h("dt", term), h("dd", value)]),
+  );
 }
 
 export const field = (label, control, hint) =>
@@ -71,7 +93,9 @@ export const field = (label, control, hint) =>
 
 /** `choices` are pairs of a value and its label. */
 export function select(attributes, choices, chosen) {
-  const options = choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label));
+  const options = choices.map(([value, label]) =>
+    h("option", { value, selected: value === chosen }, label),
+  );
   return h("select", attributes, options);
 }
 

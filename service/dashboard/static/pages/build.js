@@ -14,7 +14,10 @@ export async function buildPage(context) {
   const { api, me, id, query, signal } = context;
   const path = `models/${encodeURIComponent(id)}`;
   const gear = query.get("gear");
-  const [{ model: summary }, graph] = await Promise.all([api.get(path, { gear }), api.get(`${path}/graph`)]);
+  const [{ model: summary }, graph] = await Promise.all([
+    api.get(path, { gear }),
+    api.get(`${path}/graph`),
+  ]);
   const [plan, profile, report, request] = await Promise.all([
     api.get(`${path}/plan`, { gear }),
     api.get(`${path}/profile`, { gear }),
@@ -38,7 +41,9 @@ export async function buildPage(context) {
       [summary.target, " · ", h("code", { title: id }, shortId(id))],
       gearChoice(id, summary, gear),
       copyLinkButton(notes),
-      request && hasRole(me, "compiler") && h("a.button", { href: `#/compile?from=${id}` }, "Change options"),
+      request &&
+        hasRole(me, "compiler") &&
+        h("a.button", { href: `#/compile?from=${id}` }, "Change options"),
       downloadLink("a.button", "Perfetto trace", file(profile.trace_url, "trace.json")),
       downloadLink("a.button.primary", "Download", file(summary.url, "npuf")),
     ),
@@ -53,8 +58,15 @@ export async function buildPage(context) {
 
 function gearChoice(id, { gears }, chosen) {
   if (gears.length < 2) return null;
-  const describe = (binding) => Object.entries(binding).map(([name, size]) => `${name}=${size}`).join(" ");
-  const choices = [["", "Largest gear"], ...gears.map(({ binding }, index) => [String(index), describe(binding)])];
-  const onchange = ({ target }) => (location.hash = buildAddress(id) + (target.value && `?gear=${target.value}`));
+  const describe = (binding) =>
+    Object.entries(binding)
+      .map(([name, size]) => `${name}=${size}`)
+      .join(" ");
+  const choices = [
+    ["", "Largest gear"],
+    ...gears.map(({ binding }, index) => [String(index), describe(binding)]),
+  ];
+  const onchange = ({ target }) =>
+    (location.hash = buildAddress(id) + (target.value && `?gear=${target.value}`));
   return select({ "aria-label": "Gear", onchange }, choices, chosen ?? "");
 }

@@ -20,7 +20,10 @@ export function buildsTable(models) {
 
 export async function buildsPage({ api }) {
   const { models } = await api.get("models", { limit: NEWEST });
-  const note = models.length === NEWEST ? `The newest ${count(NEWEST)} models.` : "Built models, newest first.";
+  const note =
+    models.length === NEWEST
+      ? `The newest ${count(NEWEST)} models.`
+      : "Built models, newest first.";
   if (!models.length) {
     const hint = [h("a", { href: "#/compile" }, "Compile a model"), ", or try the example there."];
     return [pageHead("Builds", note), h("div.card", empty("Nothing has been built yet", hint))];
@@ -29,10 +32,22 @@ export async function buildsPage({ api }) {
   const oninput = ({ target }) => {
     const wanted = target.value.trim().toLowerCase();
     const found = models.filter((model) =>
-      [model.name, model.target, model.owner, model.model_id].some((text) => text.toLowerCase().includes(wanted)),
+      [model.name, model.target, model.owner, model.model_id].some((text) =>
+        text.toLowerCase().includes(wanted),
+      ),
     );
-    fill(list, found.length ? buildsTable(found) : empty("No build matches", "Search by name, target, client or id."));
+    fill(
+      list,
+      found.length
+        ? buildsTable(found)
+        : empty("No build matches", "Search by name, target, client or id."),
+    );
   };
-  const search = h("input", { type: "search", placeholder: "Search builds", "aria-label": "Search builds", oninput });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search builds",
+    "aria-label": "Search builds",
+    oninput,
+  });
   return [pageHead("Builds", note, search), list];
 }

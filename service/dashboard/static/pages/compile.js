@@ -18,10 +18,18 @@ export async function compilePage({ api, me, query, signal }) {
     api.get("models", { limit: RECENT }),
     api.get("openapi.json"),
   ]);
-  const head = pageHead("Compile", "See whether a model runs on an NPU, what falls back, and how large and fast it is.");
-  const recent = models.length > 0 && card("Recent builds", h("a", { href: "#/builds" }, "All builds"), buildsTable(models));
+  const head = pageHead(
+    "Compile",
+    "See whether a model runs on an NPU, what falls back, and how large and fast it is.",
+  );
+  const recent =
+    models.length > 0 &&
+    card("Recent builds", h("a", { href: "#/builds" }, "All builds"), buildsTable(models));
   if (!hasRole(me, "compiler")) {
-    const refusal = empty("Your token can look, but not compile", "Ask the operator for one with the role compiler.");
+    const refusal = empty(
+      "Your token can look, but not compile",
+      "Ask the operator for one with the role compiler.",
+    );
     return h("div.stack.narrow", head, h("div.card", refusal), recent);
   }
 
@@ -42,17 +50,27 @@ export async function compilePage({ api, me, query, signal }) {
         const id = await watchCompile(api, { ...current.request, options }, outcome);
         if (id) location.hash = buildAddress(id);
       };
-      const form = optionsForm(current, { targets, schema: components.schemas.Options, compile, outcome });
+      const form = optionsForm(current, {
+        targets,
+        schema: components.schemas.Options,
+        compile,
+        outcome,
+      });
       fill(work, form, outcome);
       zone.classList.add("filled");
-      [...form.elements].find((control) => !control.validity.valid || control.type === "submit").focus();
+      [...form.elements]
+        .find((control) => !control.validity.valid || control.type === "submit")
+        .focus();
     } catch (error) {
       if (own === attempt) fill(work, problemPanel(error));
     }
   }
 
   async function example(api) {
-    const file = new File([await (await api.request("GET", "static/example.json")).blob()], "example.json");
+    const file = new File(
+      [await (await api.request("GET", "static/example.json")).blob()],
+      "example.json",
+    );
     return uploadFiles(api, [file], null, work);
   }
 
@@ -67,6 +85,9 @@ export async function compilePage({ api, me, query, signal }) {
     onExample: () => prepare(example),
   });
   if (query.has("from")) prepare(earlierBuild);
-  const welcome = empty("Nothing has been built yet", "No model at hand? The example is a small image classifier.");
+  const welcome = empty(
+    "Nothing has been built yet",
+    "No model at hand? The example is a small image classifier.",
+  );
   return h("div.stack.narrow", head, zone, work, recent || h("div.card.welcome", welcome));
 }

@@ -7,15 +7,25 @@ import { card, empty, pageHead } from "../lib/widgets.js";
 export async function docsPage({ api, signal }) {
   const { info, paths, components } = await api.get("openapi.json");
   const operations = Object.entries(paths).flatMap(([path, methods]) =>
-    Object.entries(methods).map(([method, operation]) => ({ ...operation, path, method: method.toUpperCase() })),
+    Object.entries(methods).map(([method, operation]) => ({
+      ...operation,
+      path,
+      method: method.toUpperCase(),
+    })),
   );
   const groups = [...Map.groupBy(operations, (operation) => operation.tags?.[0] ?? "other")].map(
     ([tag, own]) => [tag, own.map(operationEntry)],
   );
   const schemas = Object.entries(components.schemas).sort(([a], [b]) => a.localeCompare(b));
   groups.push(["schemas", schemas.map(schemaEntry)]);
-  const sections = groups.map(([tag, entries]) => Object.assign(card(tag, "", entries), { id: tag }));
-  const nothing = h("div.card", { hidden: true }, empty("Nothing matches", "Search by path, field or any word."));
+  const sections = groups.map(([tag, entries]) =>
+    Object.assign(card(tag, "", entries), { id: tag }),
+  );
+  const nothing = h(
+    "div.card",
+    { hidden: true },
+    empty("Nothing matches", "Search by path, field or any word."),
+  );
 
   function oninput({ target }) {
     const wanted = target.value.trim().toLowerCase();
@@ -25,10 +35,17 @@ export async function docsPage({ api, signal }) {
     });
     nothing.hidden = sections.some((section) => !section.hidden);
   }
-  const search = h("input", { type: "search", placeholder: "Search the API", "aria-label": "Search the API", oninput });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search the API",
+    "aria-label": "Search the API",
+    oninput,
+  });
 
   function openLinked() {
-    const entry = groups.flatMap(([, entries]) => entries).find(({ id }) => `#${id}` === location.hash);
+    const entry = groups
+      .flatMap(([, entries]) => entries)
+      .find(({ id }) => `#${id}` === location.hash);
     if (!entry) return;
     search.value = "";
     oninput({ target: search });
@@ -38,9 +55,18 @@ export async function docsPage({ api, signal }) {
   addEventListener("hashchange", openLinked, { signal });
   openLinked();
 
-  const contents = h("nav", { "aria-label": "Contents" }, groups.map(([tag]) => h("a", { href: `#${tag}` }, tag)));
+  const contents = h(
+    "nav",
+    { "aria-label": "Contents" },
+    groups.map(([tag]) => h("a", { href: `#${tag}` }, tag)),
+  );
   return [
-    pageHead("API", `${info.summary}. Every error is application/problem+json.`, search, h("a.button", { href: "openapi.json" }, "openapi.json")),
+    pageHead(
+      "API",
+      `${info.summary}. Every error is application/problem+json.`,
+      search,
+      h("a.button", { href: "openapi.json" }, "openapi.json"),
+    ),
     h("div.reference", contents, h("div.stack", sections, nothing)),
   ];
 }

@@ -52,6 +52,9 @@ export async function farmPage({ api, me, signal }) {
 
   render(await takeSnapshot());
   setTimeout(poll, PAUSE_MS);
-  const scope = me.role === "admin" ? "Jobs, workers and devices, live." : "Your jobs, and the farm's workers and devices, live.";
+  const scope =
+    me.role === "admin"
+      ? "Jobs, workers and devices, live."
+      : "Your jobs, and the farm's workers and devices, live.";
   return [pageHead("Farm", scope), outage, refusal, board];
 }

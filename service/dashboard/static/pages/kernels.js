@@ -8,12 +8,23 @@ import { engineChip } from "../lib/engines.js";
 import { count } from "../lib/format.js";
 import { empty, load, needsRole, pageHead, problemPanel, select, table } from "../lib/widgets.js";
 
+const SHOWN_TYPES = 5;
+
+const typesCell = (types) =>
+  h(
+    "span.small",
+    { title: types.join(", ") },
+    types.length > SHOWN_TYPES ? `${types.length} types` : types.join(", "),
+  );
+
 const hasDomain = ({ name }) => name.includes("::");
 
 /** The list is one stop for Tab, and the arrows move within it. */
 function moveInList(event) {
   const row = event.target.closest("tr");
-  const next = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
+  const next = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[
+    event.key
+  ];
   if (!next) return;
   event.preventDefault();
   const button = next.querySelector("button");
@@ -23,8 +34,16 @@ function moveInList(event) {
 
 export async function kernelsPage({ api, me, query }) {
   const { targets } = await api.get("targets");
-  const chosen = Object.fromEntries(["q", "engine", "library", "target", "op"].map((name) => [name, query.get(name) ?? ""]));
-  const [status, notice, filters, list, tally] = [h("span"), h("div"), h("div.row"), h("div.list"), h("span.muted.end")];
+  const chosen = Object.fromEntries(
+    ["q", "engine", "library", "target", "op"].map((name) => [name, query.get(name) ?? ""]),
+  );
+  const [status, notice, filters, list, tally] = [
+    h("span"),
+    h("div"),
+    h("div.row"),
+    h("div.list"),
+    h("span.muted.end"),
+  ];
   const aside = h("aside", { "aria-label": "Details" });
   let ops, engines, libraries;
 
@@ -35,7 +54,8 @@ export async function kernelsPage({ api, me, query }) {
     else showList();
   }
 
-  const kernelsOf = (op) => op.kernels.filter((kernel) => !chosen.target || kernel.types[chosen.target]?.length);
+  const kernelsOf = (op) =>
+    op.kernels.filter((kernel) => !chosen.target || kernel.types[chosen.target]?.length);
 
   function isShown(op) {
     const kernels = kernelsOf(op);
@@ -47,26 +67,57 @@ export async function kernelsPage({ api, me, query }) {
 
   function showList() {
     const wanted = chosen.q.trim().toLowerCase();
-    const rank = ({ name }) => (name.toLowerCase() === wanted ? 0 : name.toLowerCase().includes(wanted) ? 1 : 2);
-    const shown = ops.filter(isShown).sort((a, b) => rank(a) - rank(b) || hasDomain(a) - hasDomain(b) || a.name.localeCompare(b.name));
+    const rank = ({ name }) =>
+      name.toLowerCase() === wanted ? 0 : name.toLowerCase().includes(wanted) ? 1 : 2;
+    const shown = ops
+      .filter(isShown)
+      .sort(
+        (a, b) => rank(a) - rank(b) || hasDomain(a) - hasDomain(b) || a.name.localeCompare(b.name),
+      );
     const rows = shown.map((op, index) => [
-      h("button.link.name", { value: op.name, tabindex: index ? -1 : 0, "aria-current": op.name === chosen.op && "true" }, op.name),
+      h(
+        "button.link.name",
+        {
+          value: op.name,
+          tabindex: index ? -1 : 0,
+          "aria-current": op.name === chosen.op && "true",
+        },
+        op.name,
+      ),
       op.library,
-      h("div.chips", kernelsOf(op).map(({ engine }) => engineChip(engine)), !op.kernels.length && h("span.muted", "as the ops of its body")),
+      h(
+        "div.chips",
+        kernelsOf(op).map(({ engine }) => engineChip(engine)),
+        !op.kernels.length && h("span.muted", "as the ops of its body"),
+      ),
       h("span.muted", op.kind, op.version && [" ", h("code", op.version.slice(0, 8))]),
-      ...(chosen.target ? [h("span.small", kernelsOf(op)[0]?.types[chosen.target].join(", "))] : []),
+      ...(chosen.target ? [typesCell(kernelsOf(op)[0]?.types[chosen.target] ?? [])] : []),
     ]);
-    const headings = ["Op", "Library", "Engines", "Kind", ...(chosen.target ? ["Types on its first engine"] : [])];
+    const headings = [
+      "Op",
+      "Library",
+      "Engines",
+      "Kind",
+      ...(chosen.target ? ["Types on its first engine"] : []),
+    ];
     tally.textContent = `${count(shown.length)} of ${count(ops.length)} ops`;
-    fill(list, rows.length ? table(headings, rows) : empty("No op matches", "If you have just added a plug-in, press Refresh."));
+    fill(
+      list,
+      rows.length
+        ? table(headings, rows)
+        : empty("No op matches", "If you have just added a plug-in, press Refresh."),
+    );
   }
 
   function showDetails() {
-    for (const button of list.querySelectorAll("button")) button.ariaCurrent = button.value === chosen.op ? "true" : null;
+    for (const button of list.querySelectorAll("button"))
+      button.ariaCurrent = button.value === chosen.op ? "true" : null;
     aside.scrollTop = 0;
     if (!chosen.op) return fill(aside, enginesOverview(engines));
     const open = (name) => choose("op", name);
-    return load(aside, async () => opDetails(await api.get(`ops/${encodeURIComponent(chosen.op)}`), open));
+    return load(aside, async () =>
+      opDetails(await api.get(`ops/${encodeURIComponent(chosen.op)}`), open),
+    );
   }
 
   function filter(name, all, values) {
@@ -77,14 +128,29 @@ export async function kernelsPage({ api, me, query }) {
 
   async function read() {
     let generation;
-    [{ ops, generation }, { engines, libraries }] = await Promise.all([api.get("ops"), api.get("engines")]);
+    [{ ops, generation }, { engines, libraries }] = await Promise.all([
+      api.get("ops"),
+      api.get("engines"),
+    ]);
     if (!ops.some(({ name }) => name === chosen.op)) chosen.op = "";
     status.textContent = `Generation ${generation}`;
     fill(
       filters,
-      filter("engine", "All engines", engines.map(({ name }) => name)),
-      filter("library", "All libraries", libraries.map(({ name }) => name)),
-      filter("target", "All targets", targets.map(({ name }) => name)),
+      filter(
+        "engine",
+        "All engines",
+        engines.map(({ name }) => name),
+      ),
+      filter(
+        "library",
+        "All libraries",
+        libraries.map(({ name }) => name),
+      ),
+      filter(
+        "target",
+        "All targets",
+        targets.map(({ name }) => name),
+      ),
     );
     showList();
     showDetails();
@@ -96,7 +162,10 @@ export async function kernelsPage({ api, me, query }) {
     try {
       const change = await api.post("ops/refresh");
       await read();
-      fill(notice, changeNotice(change, (name) => choose("op", name)));
+      fill(
+        notice,
+        changeNotice(change, (name) => choose("op", name)),
+      );
     } catch (error) {
       fill(notice, problemPanel(error));
     }
@@ -117,8 +186,16 @@ export async function kernelsPage({ api, me, query }) {
     oninput: () => choose("q", search.value),
   });
   return [
-    pageHead("Kernels", ["Every registered op, and the engines that can run it · ", status], h("button.primary", { onclick: refresh, ...needsRole(me, "admin") }, "Refresh")),
+    pageHead(
+      "Kernels",
+      ["Every registered op, and the engines that can run it · ", status],
+      h("button.primary", { onclick: refresh, ...needsRole(me, "admin") }, "Refresh"),
+    ),
     notice,
-    h("section.card.catalog", h("div.row.toolbar", search, filters, tally), h("div.with-aside", list, aside)),
+    h(
+      "section.card.catalog",
+      h("div.row.toolbar", search, filters, tally),
+      h("div.with-aside", list, aside),
+    ),
   ];
 }

@@ -5,7 +5,12 @@ import { fill, h } from "../lib/dom.js";
 import { field, pageHead, problemPanel } from "../lib/widgets.js";
 
 export function signInPage({ signal }, onSignedIn) {
-  const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "off" });
+  const input = h("input", {
+    type: "password",
+    required: true,
+    autofocus: true,
+    autocomplete: "off",
+  });
   const lasting = h("input", { type: "checkbox" });
   const outcome = h("div");
 
@@ -13,7 +18,8 @@ export function signInPage({ signal }, onSignedIn) {
     event.preventDefault();
     const token = input.value.trim();
     try {
-      if (/[^ -~]/.test(token)) throw new Problem({ title: "A token has only ASCII characters. Copy it again." });
+      if (/[^ -~]/.test(token))
+        throw new Problem({ title: "A token has only ASCII characters. Copy it again." });
       await new Api(signal, token).get("whoami");
       storeToken(token, { lasting: lasting.checked });
       onSignedIn();
@@ -25,7 +31,11 @@ export function signInPage({ signal }, onSignedIn) {
   return h(
     "form.card.padded.stack.sign-in",
     { onsubmit },
-    pageHead("Sign in", ["This service needs a token. Its operator makes one with ", h("code", "npuforge tokens create NAME"), "."]),
+    pageHead("Sign in", [
+      "This service needs a token. Its operator makes one with ",
+      h("code", "npuforge tokens create NAME"),
+      ".",
+    ]),
     field("Token", input),
     h("label.row", lasting, "Stay signed in on this browser"),
     outcome,
