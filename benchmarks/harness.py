@@ -19,6 +19,7 @@ import psutil
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnx
 import onnxruntime
+
 from tests.servers import Service, wait_for
 
 
