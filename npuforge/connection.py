@@ -1,6 +1,5 @@
 """HTTP to one service: its token, its errors, and trying again where that is safe."""
 
-import json
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,23 +8,13 @@ from typing import Any
 
 import httpx
 
+from npuforge.documents import to_json
 from npuforge.errors import Refused, Unreachable
 
 Content = bytes | Callable[[], Iterable[bytes]]
 """A body, or a function that streams it afresh for each try."""
 
 _LONGEST_PAUSE_S = 5
-
-
-def to_json(document: Any) -> bytes:
-    """numpy's numbers and arrays are written as Python's."""
-
-    def as_python(value: Any) -> Any:
-        if not hasattr(value, "tolist"):
-            raise TypeError(f"{value!r} cannot be sent as JSON")
-        return value.tolist()
-
-    return json.dumps(document, default=as_python).encode()
 
 
 class Connection:

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from npuforge.connection import Connection
 from npuforge.diagnosis import Answer, Diagnosable
 from npuforge.errors import Refused
 
 if TYPE_CHECKING:
+    from npuforge.connection import Connection
     from npuforge.tensors import Arrays
 
 
@@ -130,7 +130,7 @@ class BuiltModel(Diagnosable):
 class Model(BuiltModel):
     """A model on a service."""
 
-    def __init__(self, connection: Connection, report: dict[str, Any]) -> None:
+    def __init__(self, connection: "Connection", report: dict[str, Any]) -> None:
         super().__init__(report)
         self.connection = connection
         self.path = f"/models/{self.id}"

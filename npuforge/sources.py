@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from npuforge.connection import to_json
+from npuforge.documents import to_json
 from npuforge.errors import Refused
 
 T = TypeVar("T")

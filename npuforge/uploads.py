@@ -3,13 +3,15 @@
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
 
-from npuforge.connection import Connection, Content
 from npuforge.errors import Refused
 from npuforge.sources import File
+
+if TYPE_CHECKING:
+    from npuforge.connection import Connection, Content
 
 OnUpload = Callable[[str, int, int], None]
 """Is told a file's name, the bytes sent so far, and its size."""
@@ -26,7 +28,7 @@ def digest_of(file: File) -> str:
 
 
 class Uploads:
-    def __init__(self, connection: Connection, on_upload: OnUpload | None) -> None:
+    def __init__(self, connection: "Connection", on_upload: OnUpload | None) -> None:
         self._connection = connection
         self._on_upload = on_upload
         self._digests: dict[tuple[int, ...], str] = {}

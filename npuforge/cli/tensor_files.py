@@ -11,7 +11,7 @@ import numpy as np
 
 from npuforge import tensors
 from npuforge.cli.flags import read_json_object
-from npuforge.connection import to_json
+from npuforge.documents import to_json
 from npuforge.model import write_file
 from npuforge.tensors import Arrays, Port
 
