@@ -8,10 +8,9 @@ import socket
 import struct
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from functools import partial
 from multiprocessing import RawArray, parent_process
 from typing import Literal
 
@@ -19,8 +18,9 @@ from threadpoolctl import threadpool_limits
 
 from schemas.problems import Refusal
 from service.errors import OverLimit
+from service.farm.messages import Message, pack, size_of
 from service.settings import MachineSettings
-from service.work.workshop import NotLoaded, Reply, Residence, Workshop
+from service.work.workshop import NotLoaded, Order, Reply, Residence, Workshop
 
 Kind = Literal["worker", "device"]
 HEADER = struct.Struct("<BQ")
@@ -76,37 +76,36 @@ def serve(channel: socket.socket, sign: Sign, kind: Kind, settings: MachineSetti
         "memory_limit", f"The work needs more than {memory:,} bytes (--{flag.replace('_', '-')})."
     )
 
-    _send(channel, Frame.READY, b"")
-    with channel.makefile("rb") as incoming:
-        while header := incoming.read(HEADER.size):
-            order = incoming.read(HEADER.unpack(header)[1])
-            _send(channel, Frame.REPLY, _fulfil(order, residence, channel, too_large))
+    with channel.makefile("rb") as incoming, channel.makefile("wb") as outgoing:
+
+        def send(kind: Frame, content: Message) -> None:
+            outgoing.writelines([HEADER.pack(kind, size_of(content)), *content])
+            outgoing.flush()
+
+        def tell(stage: str) -> None:
+            send(Frame.STAGE, [stage.encode()])
+
+        send(Frame.READY, [])
+        while incoming.read(HEADER.size):
+            # Straight from the socket, so that a large body is not held twice.
+            send(Frame.REPLY, _fulfil(pickle.load(incoming), residence, tell, too_large))
 
 
 def _fulfil(
-    pickled: bytes, residence: Residence, channel: socket.socket, too_large: Refusal
-) -> bytes:
+    order: Order, residence: Residence, tell: Callable[[str], None], too_large: Refusal
+) -> Message:
     error: Exception
     try:
-        order = pickle.loads(pickled)
-        workshop = Workshop(residence, order, partial(_send_stage, channel))
+        workshop = Workshop(residence, order, tell)
         value = order.work(workshop)
-        return pickle.dumps(Reply(value, None, workshop.stages_s(), list(residence.models)), 5)
+        return pack(Reply(value, None, workshop.stages_s(), list(residence.models)))
     except (Refusal, NotLoaded) as refusal:
         error = refusal
     except MemoryError:
         error = too_large
     except Exception:
         error = Crash(traceback.format_exc())
-    return pickle.dumps(Reply(error=error, loaded=list(residence.models)))
-
-
-def _send(channel: socket.socket, kind: Frame, content: bytes) -> None:
-    channel.sendall(HEADER.pack(kind, len(content)) + content)
-
-
-def _send_stage(channel: socket.socket, name: str) -> None:
-    _send(channel, Frame.STAGE, name.encode())
+    return pack(Reply(error=error, loaded=list(residence.models)))
 
 
 def limit_memory(size: int) -> int:

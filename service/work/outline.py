@@ -2,6 +2,7 @@
 
 import gc
 import json
+import marshal
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from blake3 import blake3
 from service.work.child import limit_memory
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+_BY_VALUE = 2
+"""The last version of marshal whose bytes do not depend on which objects are shared."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +41,11 @@ def outline(text: bytes) -> Outline:
         return tuple(pairs)
 
     try:
-        document = json.loads(text, object_pairs_hook=note_blobs)
+        # Floats stay as their digits: converting them would take most of the time.
+        document = json.loads(text, object_pairs_hook=note_blobs, parse_float=str.encode)
         members = list(document) if isinstance(document, tuple) else [("", document)]
         use_cache = _take_out_use_cache(members)
-        key = blake3(ascii(members).encode()).hexdigest()
+        key = blake3(marshal.dumps(members, _BY_VALUE)).hexdigest()
     except (ValueError, RecursionError):
         return Outline(blake3(text).hexdigest(), True, frozenset(), False)
     names = {name for name, _ in members}
