@@ -18,7 +18,7 @@ from schemas.problems import Fault, InvalidGraph
 
 @refusing_as_a_service_would()
 def convert_file(source: Path, output: Path, external_data: bool) -> tuple[list[Path], str | None]:
-    """The files that were written, and what ONNX's checker has against them."""
+    """The files that were written, and why other tools might refuse them."""
     local = LocalCompiler()
 
     @refusing_as_a_service_would()
@@ -43,8 +43,10 @@ def convert_file(source: Path, output: Path, external_data: bool) -> tuple[list[
 
 
 def _complaint(file: OnnxFile) -> str | None:
+    if untyped := [port.name for port in file.model.graph.output if not port.type.ByteSize()]:
+        return f"'{untyped[0]}' has no type. `npuforge check` says which op is in the way."
     try:
         onnx.checker.check_model(file.outline(), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        return " ".join(str(error).split())
+        return "ONNX's checker says: " + " ".join(str(error).split())
     return None

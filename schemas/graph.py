@@ -11,6 +11,8 @@ from schemas.tensors import Tensor, canonical_dtype
 
 DEFAULT_OPSET = 21
 
+Version = Annotated[int, Field(ge=1, lt=2**31)]
+
 
 def canonical_type(name: str) -> str:
     """The name of a tensor's type, or of a container: `seq(float32)`, `map(int64,float32)`."""
@@ -77,7 +79,7 @@ class Function(Subgraph):
     """What nodes give as their `op`."""
     attrs: dict[str, Any] = {}
     """Its attributes, each with its default, or null for none."""
-    opsets: dict[str, int] = {}
+    opsets: dict[str, Version] = {}
     """Where they are not the graph's. ONNX's own domain is ""."""
 
 
@@ -89,7 +91,7 @@ class Graph(Schema):
     name: str = "graph"
     opset: int = DEFAULT_OPSET
     """The ONNX opset that gives the ops their meaning."""
-    opsets: dict[str, int] = {}
+    opsets: dict[str, Version] = {}
     """The opsets of other domains, such as ai.onnx.ml; by default their newest."""
     functions: list[Function] = []
     inputs: list[Input]

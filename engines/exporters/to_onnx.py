@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 from onnx import AttributeProto, helper
+from pydantic import ValidationError
 
 from engines.catalog.snapshot import NEWEST_OPSET, Catalog
 from engines.exporters.export import Names
@@ -24,9 +25,11 @@ from engines.ir.source import AttributeRef, SourceGraph, SourceInput, SourceMode
 from engines.ir.types import TensorType
 from schemas.limits import Limits
 from schemas.options import Options
-from schemas.problems import Fault, InvalidGraph
+from schemas.problems import Fault, InvalidGraph, validation_faults
 
 _GRAPH_TYPES = {"graph": AttributeProto.GRAPH, "graphs": AttributeProto.GRAPHS}
+_MAY_BE_SOUND = ("unknown_op", "unknown_engine", "unbound_dimension", "shape_mismatch")
+"""Faults that plug-ins, or other sizes than those guessed, would mend."""
 _NEWEST_OPSETS = {"": NEWEST_OPSET, "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
 
 
@@ -55,14 +58,20 @@ def write_onnx(model: SourceModel, catalog: Catalog) -> OnnxFile:
 def _our_types(model: SourceModel, catalog: Catalog) -> dict[str, TensorType]:
     """Of the outputs, at the sizes in the options, or else at sizes of 1."""
     sizes = {key: model.options[key] for key in ("dims", "shapes") if key in model.options}
-    options = Options.model_validate(sizes)
+    try:
+        options = Options.model_validate(sizes)
+    except ValidationError as error:
+        raise InvalidGraph(*validation_faults(error, "invalid_option")) from None
     ones: dict[str, Any] = {
         port.name: [d if isinstance(d, int) and d >= 0 else options.dims.get(str(d), 1) for d in s]
         for port in model.graph.inputs
         if (s := port.shape) is not None
         and port.name not in {*options.shapes, *model.graph.constants}
     }
-    graph = Importer(model, options, catalog, Limits(), []).graph(ones)
+    faults: list[Fault] = []
+    graph = Importer(model, options, catalog, Limits(), faults).graph(ones)
+    if certain := [fault for fault in faults if fault.code not in _MAY_BE_SOUND]:
+        raise InvalidGraph(*certain)
     return {name: v.type for name, v in zip(graph.output_names, graph.outputs, strict=False)}
 
 
@@ -132,7 +141,7 @@ class _Writer:
                     type = self._declared_type(node.op, name, opsets, set())
                     made.append(self._attribute(name, type, value, opsets))
             except (ValueError, TypeError) as error:
-                message = f"The attribute '{name}' of {node.op} is wrong: {error}."
+                message = f"The attribute '{name}' of {node.op} is wrong: {str(error).rstrip('.')}."
                 self.faults.append(Fault(code="invalid_attribute", node=node.name, message=message))
         return made
 

@@ -86,7 +86,7 @@ def convert(file: Path, destination: Path | None, output: Path | None, external_
     _spare(file, output)
     written, complaint = convert_file(file, output, external_data)
     if complaint:
-        click.echo(plain(f"Other tools may refuse it. ONNX's checker says: {complaint}"), err=True)
+        click.echo(plain(f"Other tools may refuse it. {complaint}"), err=True)
     _report(written)
 
 

@@ -146,3 +146,13 @@ def test_what_onnx_cannot_hold_is_refused():
     with pytest.raises(InvalidGraph) as refusal:
         to_onnx(graph({"x": [2]}, nodes, "y"))
     assert [fault.code for fault in refusal.value.faults] == ["cycle", "invalid_attribute"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "code"),
+    [("z", {}, "missing_tensor"), ("z", {"dims": {"n": -3}}, "invalid_option")],
+)
+def test_a_fault_that_hides_an_outputs_type_is_named(inputs, options, code):
+    with pytest.raises(InvalidGraph) as refusal:
+        to_onnx(graph({"x": ["n"]}, [node("y", "Neg", inputs)], "y", options=options))
+    assert [fault.code for fault in refusal.value.faults] == [code]
