@@ -17,6 +17,7 @@ from engines.catalog.isolation import Isolation
 from engines.catalog.store import OpStore
 from engines.compiler import Toolchain, compile_model
 from engines.diagnosis.subject import Subject
+from engines.ir.containers import unbox
 from engines.model.kernel_text import kernel_graph_text
 from engines.model.program import decode_program
 from engines.model.views import summarize
@@ -167,7 +168,8 @@ class LocalModel(BuiltModel):
     def _simulate(self, inputs: Arrays) -> Run:
         blobs, catalog = self._compiler.blobs, self._compiler.toolchain.catalog
         result = LoadedModel(decode_program(self._program), blobs, catalog).run(inputs)
-        return Run(result.outputs, [], result.latency_us)
+        outputs = {name: unbox(array) for name, array in result.outputs.items()}
+        return Run(outputs, [], result.latency_us)
 
     def _file(self) -> Iterator[bytes | memoryview]:
         blobs, catalog = self._compiler.blobs, self._compiler.toolchain.catalog

@@ -32,7 +32,7 @@ def as_arrays(inputs: Mapping[str, Any], ports: Iterable[Port]) -> Arrays:
         array = np.asarray(value, order="C")
         if array.dtype.kind in "UT":
             array = array.astype(object)
-        elif not hasattr(value, "dtype") and name in types:
+        elif not hasattr(value, "dtype") and name in types and not is_container(types[name]):
             array = _converted(array, numpy_type(types[name]))
         arrays[name] = array.astype(array.dtype.newbyteorder("="), copy=False)
     return arrays
@@ -82,7 +82,20 @@ def to_json_tensor(array: NDArray[Any]) -> dict[str, Any]:
     return {"dtype": dtype, "shape": list(array.shape), "data": data}
 
 
-def from_json_tensor(tensor: Mapping[str, Any]) -> NDArray[Any]:
+def is_container(dtype: str) -> bool:
+    return dtype.endswith(")")
+
+
+def _content(data: Any) -> Any:
+    """A sequence as a list, and an empty optional as None."""
+    if isinstance(data, list):
+        return list(map(_content, data))
+    return None if data is None else from_json_tensor(data)
+
+
+def from_json_tensor(tensor: Mapping[str, Any]) -> Any:
+    if is_container(tensor["dtype"]):
+        return _content(tensor["data"])
     dtype, data = numpy_type(tensor["dtype"]), tensor["data"]
     if dtype.kind == "c":
         data = np.array(data, np.float64).view(np.complex128)

@@ -13,6 +13,7 @@ from npuforge.cli.output import in_time, print_json, print_table, say, wants_jso
 from npuforge.cli.report import describe_type
 from npuforge.cli.tensor_files import SUFFIXES, outputs_as_json, read_inputs, write_outputs
 from npuforge.model import BuiltModel
+from npuforge.tensors import Arrays, is_container
 
 if TYPE_CHECKING:
     from npuforge.client import Client
@@ -80,13 +81,22 @@ def run(model: str, inputs: tuple[str, ...], output: Path | None, options: dict[
     with backend_for(model) as backend:
         built = open_model(backend, model, options)
         result = built.simulate(read_inputs(inputs, built.summary["inputs"]))
+    types = {port["name"]: port["dtype"] for port in built.summary["outputs"]}
+    containers = {name: dtype for name, dtype in types.items() if is_container(dtype)}
+    if containers and output and output.suffix.lower() != ".json":
+        raise click.UsageError(
+            f"Only .json can hold '{next(iter(containers))}', which is no tensor."
+        )
     if output:
-        write_outputs(output, result.outputs)
+        write_outputs(output, _boxed(result.outputs, containers))
     if wants_json():
-        print_json(vars(result) | {"outputs": outputs_as_json(result.outputs)})
+        print_json(vars(result) | {"outputs": outputs_as_json(_boxed(result.outputs, containers))})
         return
     rows = [
-        [n, describe_type(a.dtype, a.shape), _first_values(a)] for n, a in result.outputs.items()
+        [n, containers[n], "see --json"]
+        if n in containers
+        else [n, describe_type(a.dtype, a.shape), _first_values(a)]
+        for n, a in result.outputs.items()
     ]
     print_table(["output", "type", "values"], rows)
     devices = f" on {', '.join(result.devices)}" if result.devices else ""
@@ -94,6 +104,12 @@ def run(model: str, inputs: tuple[str, ...], output: Path | None, options: dict[
     say(f"Simulated latency: {in_time(result.simulated_latency_us)}{devices}")
     if output:
         say(f"Wrote {output}")
+
+
+def _boxed(outputs: Arrays, containers: dict[str, str]) -> Arrays:
+    from engines.ir.containers import box
+
+    return outputs | {name: box(outputs[name], dtype) for name, dtype in containers.items()}
 
 
 def _first_values(array: Any) -> str:

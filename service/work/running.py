@@ -74,8 +74,6 @@ def advance(
             tensors = {name: tensor for name, tensor in tensors.items() if name in needed}
             return Handoff(wanted, pickle.dumps((gear, index, tensors, write_answer), 5))
         tensors |= loaded.run_submodel(gear, index, tensors, time_limit_s)
-        # Weights were evaluated just now, so the model has grown.
-        workshop.keep(model, loaded)
     results = {name: tensors[name] for name in outputs}
     return Finished(write_answer(RunOutcome(results, devices, plan.latency_us)))
 
@@ -87,7 +85,6 @@ def prepare(workshop: Workshop, model: ModelParcel, placement: Placement) -> Non
         for index, submodel in enumerate(plan.submodels):
             if placement_of(submodel) in (placement, ANYWHERE):
                 loaded.prepare(gear, index)
-    workshop.keep(model, loaded)
 
 
 def placement_of(submodel: Any) -> Placement:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from engines.model.program import Program
     from engines.simulator.loaded import LoadedModel
 
+_TRUSTED_S = 600
+
 
 @dataclass(frozen=True, slots=True)
 class Environment:
@@ -79,8 +81,8 @@ class Residence:
         self._watch = watch
         self.files = BlobFiles(settings)
         self.models: Lru[str, tuple[LoadedModel, list[str | None]]] = Lru(settings.device_cache)
-        self.hashed: Lru[str, str | None] = Lru(10_000)
-        """The stamps of the blobs that this process has hashed itself."""
+        self.hashed: Lru[str, tuple[str | None, float]] = Lru(10_000)
+        """The stamps of the blobs that this process has hashed itself, and when it did."""
         self._catalogs: Lru[str | None, Catalog] = Lru(4)
 
     def catalog(self, index: str | None) -> "Catalog":
@@ -119,18 +121,24 @@ class Workshop:
         )
 
     def blobs(self, digest: str) -> memoryview:
-        """Map a blob that the client may read."""
-        if digest not in self._readable:
-            raise unknown_blob(digest)
-        return self.residence.files.map(digest)
+        """Map a blob that the client may read. One that has lain on disk may have rotted there."""
+        return self._map(digest, trusted_s=_TRUSTED_S)
 
     def weights(self, digest: str) -> memoryview:
         """As `blobs`, for work that reads all the bytes anyway and so can afford to hash them."""
+        return self._map(digest, trusted_s=0)
+
+    def _map(self, digest: str, trusted_s: float) -> memoryview:
+        """Hash it, unless it was written within `trusted_s` or this process did so lately."""
         if digest not in self._readable:
             raise unknown_blob(digest)
-        files, hashed = self.residence.files, self.residence.hashed
-        content = files.map(digest, rehash=hashed.get(digest) != files.stamp(digest))
-        hashed.put(digest, files.stamp(digest), 1)
+        files, hashed, now = self.residence.files, self.residence.hashed, time.time()
+        is_new = now - files.fetch(digest).stat().st_mtime < trusted_s
+        stamp, hashed_at = hashed.get(digest) or (None, 0)
+        if is_new or (stamp == files.stamp(digest) and now - hashed_at < _TRUSTED_S):
+            return files.map(digest)
+        content = files.map(digest, rehash=True)
+        hashed.put(digest, (files.stamp(digest), now), 1)
         return content
 
     def save(self, chunks: Iterable[bytes | memoryview]) -> Blob:
@@ -170,8 +178,3 @@ class Workshop:
             stamps = list(map(files.stamp, model.blobs))
             models.put(model.id, (loaded, stamps), loaded.nbytes)
         return loaded
-
-    def keep(self, model: ModelParcel, loaded: "LoadedModel") -> None:
-        """Count a loaded model at its present size."""
-        if entry := self.residence.models.get(model.id):
-            self.residence.models.put(model.id, entry, loaded.nbytes)

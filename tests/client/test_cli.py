@@ -1,7 +1,11 @@
 """The CLI, with a service and without."""
 
 import json
+import os
 import socket
+import subprocess
+import sys
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -11,6 +15,7 @@ from click.testing import CliRunner
 from npuforge import Refused
 from npuforge.cli import COMMANDS, main
 from tests.samples import X, adder, linear
+from tests.servers import clean_environment
 
 
 def cli(*arguments):
@@ -122,3 +127,41 @@ def test_no_weights_plans_and_times_a_model_whose_weights_stay_here(service, cli
     assert not client.connection.json("GET", "/blobs", params={"size": size})["blobs"]
     with pytest.raises(Refused, match="placeholder"):
         client.model(stripped["model_id"]).run({"x": np.zeros((1, 300), np.float32)})
+
+
+def test_a_sequence_comes_out_as_a_list(where, client, tmp_path):
+    node = {"op": "SequenceConstruct", "inputs": ["x", "x"], "outputs": ["pair"]}
+    graph = adder(nodes=[node], outputs=["pair"])
+    pair = client.compile(graph).run({"x": X})["pair"]
+    assert isinstance(pair, list)
+    np.testing.assert_array_equal(pair, [X, X])
+
+    np.save(tmp_path / "x.npy", X)
+    command = "run", write(tmp_path / "pair.json", graph), "-i", tmp_path / "x.npy", *where
+    assert "seq(float32)" in cli(*command).output
+    assert len(json.loads(cli(*command, "--json").output)["outputs"]["pair"]["data"]) == 2
+    assert cli(*command, "-o", tmp_path / "out.npz").exit_code == 2
+
+
+def test_a_terminal_shows_the_progress_of_a_long_upload(service, tmp_path):
+    onnx.save(linear(1500)[0], tmp_path / "wide.onnx")
+    command = [
+        sys.executable,
+        "-m",
+        "npuforge",
+        "compile",
+        tmp_path / "wide.onnx",
+        "--dim",
+        "batch=1",
+    ]
+    variables = clean_environment(NPUFORGE_URL=service.url, TERM="xterm", COLUMNS="100")
+    screen, terminal = os.openpty()
+    shown = b""
+    with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=variables) as process:
+        os.close(terminal)
+        with suppress(OSError), open(screen, "rb", buffering=0) as reader:
+            while chunk := reader.read(4096):
+                shown += chunk
+    assert process.returncode == 0
+    assert b"uploading wide.onnx" in shown
+    assert b"100%" in shown

@@ -8,6 +8,7 @@ import socket
 import httpx
 import pytest
 
+from npuforge import Refused
 from tests.farms import frozen
 from tests.samples import X, adder, check_adder, codes
 from tests.servers import Service, npuforge, wait_for
@@ -148,3 +149,19 @@ def test_once_a_token_exists_it_is_required_on_loopback_too(strict):
     assert npuforge("tokens", "revoke", "laptop", *folder).returncode == 0
     assert codes(strict.http(token).get("/models")) == ["invalid_token"]
     assert strict.http().get("/models").status_code == 401
+
+
+def test_work_beyond_the_memory_limits_is_refused_and_the_service_carries_on(start_service):
+    flags = "--workers", 1, "--devices", 1, "--compile-memory", "400MB", "--device-memory", "400MB"
+    service = start_service(*flags)
+    client, http = service.client(), service.http()
+    # Each empty list takes 3 bytes to send, and over 50 to hold.
+    assert codes(http.post("/compile", content=b"[%b[]]" % (b"[]," * 8_000_000))) == [
+        "memory_limit"
+    ]
+    size = {"name": "size", "dtype": "int64", "shape": [3], "data": [200_000_000, 2, 2]}
+    nodes = [{"op": "Expand", "inputs": ["x", "size"], "outputs": ["y"]}]
+    with pytest.raises(Refused) as refusal:
+        client.compile(adder(constants=[size], nodes=nodes)).run({"x": X})
+    assert refusal.value.codes <= {"memory_limit", "out_of_memory"}
+    check_adder(client.compile(graph := adder()), graph)

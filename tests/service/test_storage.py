@@ -51,6 +51,17 @@ def test_a_damaged_blob_is_never_served_and_an_upload_repairs_it(service, client
     check_linear(client.compile(proto, dims={"batch": 1}), weights)
 
 
+def test_rot_that_leaves_the_seal_fitting_is_not_compiled(service, client, http):
+    digest = client.upload(linear()[0].SerializeToString())
+    flip_a_byte(path := service.data_dir / "blobs" / digest)
+    os.utime(path, (yesterday := time.time() - 86400, yesterday))
+    stamp = BlobFiles(MachineSettings(data_dir=service.data_dir)).stamp(digest)
+    path.with_suffix(".seal").write_text(stamp)
+    assert http.head(f"/blobs/{digest}").status_code == 200
+    request = {"onnx": digest, "options": {"dims": {"batch": 1}}}
+    assert codes(http.post("/compile", json=request)) == ["damaged_blob"]
+
+
 def test_quota_and_expiry(start_service):
     service = start_service("--max-storage", "1MB", "--upload-ttl", 1, "--model-ttl", 2.5)
     client, http = service.client(), service.http()

@@ -12,7 +12,7 @@ from tests.samples import adder, check_linear, codes, linear
 PUBLIC = {"/access", "/healthz", "/readyz", "/schemas/graph.json"}
 PUBLIC |= {"/v2/health/live", "/v2/health/ready"}
 ADMINS_ONLY = ("/devices/", "/ops/")
-CHANGES_NOTHING = {"/ops/check"}
+CHANGES_NOTHING = {"/ops/check", "/v2/repository/index"}
 
 
 def routes(http):
@@ -30,10 +30,12 @@ def test_every_route_checks_the_token_the_role_and_the_owner(farm):
     client, content = farm.service.client(tokens[0]), linear()[0].SerializeToString()
     job = client.submit(content, dims={"batch": 1})
     secret_ids = {"job_id": job.id, "model_id": job.result().id, "digest": client.upload(content)}
-    ids = defaultdict(lambda: "anything", secret_ids, device_id=farm.primary)
+    secret_ids["other_id"] = model_id = secret_ids["model_id"]
+    ids = defaultdict(lambda: "anything", secret_ids, device_id=farm.primary, version=1)
 
     assert len(routes(nobody)) > 20
     for method, template in routes(nobody):
+        template = re.sub(r"^/v2/models/{name}", "/v2/models/{model_id}", template)
         path, route = template.format_map(ids), f"{method} {template}"
         if template in PUBLIC:
             assert nobody.request(method, path).status_code == 200, route
@@ -51,9 +53,16 @@ def test_every_route_checks_the_token_the_role_and_the_owner(farm):
             if method in ("GET", "HEAD"):
                 for allowed in viewer, farm.service.http():
                     assert allowed.request(method, path).status_code not in (401, 403, 404), route
-        elif method == "GET":
-            listed = stranger.get(path).text
-            assert not any(id in listed for id in secret_ids.values()), route
+        elif method == "GET" or template in CHANGES_NOTHING:
+            listed = stranger.request(method, path).text
+            assert not any(id in listed for id in [*secret_ids.values(), '"name":"linear"']), route
+
+    # Beside a model of one's own, and by its name.
+    own = farm.service.client(tokens[2]).compile(adder()).path
+    assert codes(stranger.get(f"{own}/diff/{model_id}")) == ["unknown_model"]
+    assert codes(stranger.post(f"{own}/verify?source={model_id}")) == ["unknown_model"]
+    assert codes(stranger.get("/v2/models/linear")) == ["unknown_model"]
+    assert codes(stranger.delete(f"/models/{model_id}?owner={name}")) == ["unknown_model"]
 
 
 def test_a_digest_gives_no_access_and_the_same_bytes_share_the_build(farm):
@@ -72,6 +81,9 @@ def test_a_digest_gives_no_access_and_the_same_bytes_share_the_build(farm):
         ("/compile", {"onnx": digest, "options": {"dims": {"batch": 1}}}),
         ("/compile", {"graph": digest}),
         ("/compile", borrower),
+        ("/check", {"onnx": digest}),
+        ("/sweep", {"onnx": digest}),
+        (f"{second.compile(adder()).path}/verify", {"inputs": {"x": tensor}}),
         (f"{second.compile(adder()).path}/run", {"inputs": {"x": tensor}}),
     ]:
         assert codes(http.post(path, json=body)) == ["unknown_blob"]
