@@ -129,7 +129,7 @@ def test_blobs_are_named_by_their_blake3(http):
         assert http.head(f"/blobs/{digest}").status_code == 404
 
 
-def test_each_gear_has_its_own_report(http):
+def test_each_gear_has_its_own_report(http, client):
     graph = adder(
         inputs=[{"name": "x", "dtype": "float32", "shape": ["n", 2]}],
         options={"gears": [{"n": 1}, {"n": 64}]},
@@ -148,6 +148,7 @@ def test_each_gear_has_its_own_report(http):
         assert answer["model"]["inputs"][0]["shape"] == [rows, 2]
         assert http.get(f"{path}/report?gear={gear}").json() == answer | {"cached": True}
         assert http.get(f"{path}?gear={gear}").json()["model"] == answer["model"]
+    assert client.model(large["model_id"]).gear_report(0) == small | {"cached": True}
     assert http.get(f"{path}/plan?gear=0").json() != http.get(f"{path}/plan").json()
     for route in "", "/report", "/plan":
         assert codes(http.get(f"{path}{route}?gear=2")) == ["unknown_gear"]

@@ -49,6 +49,17 @@ def test_the_standby_takes_over_from_a_machine_that_is_killed(farm):
     farm.members[0].start()
 
 
+def test_a_machine_that_falls_silent_loses_its_job_and_joins_again(farm):
+    with frozen([farm.members[0].process.pid]):
+        with farm.frozen_workers():
+            jobs = [(farm.admin.submit(graph), graph) for graph in (adder(), adder())]
+        wait_for(lambda: all(job.status()["state"] == "succeeded" for job, _ in jobs), 120)
+        assert farm.device(farm.primary)["state"] == "dead"
+    farm.await_health()
+    for job, graph in jobs:
+        check_adder(job.result(), graph)
+
+
 def test_a_worker_of_another_version_is_refused(farm, tmp_path):
     for package in "npuforge", "service", "engines", "schemas":
         shutil.copytree(ROOT / package, tmp_path / package)
