@@ -100,8 +100,10 @@ class STFT(Fourier):
 
     def infer_shape(self, *inputs: Operand | None) -> Shape:
         signal, step, window, _ = all_inputs(inputs, 4)
-        require_rank(signal, "the signal", 3, 3)
-        _check_parts(signal, self.onesided)
+        # PyTorch leaves out the last axis of a real signal, and ONNX Runtime takes that.
+        require_rank(signal, "the signal", 2, 3)
+        if len(signal.shape) == 3:
+            _check_parts(signal, self.onesided)
         step, length = self._framing(*inputs)
         require_shape(window, "the window", (length,))
         spare = signal.shape[1] - length
@@ -114,7 +116,8 @@ class STFT(Fourier):
         signal, _, window, _ = all_inputs(inputs, 4)
         self.infer_shape(*inputs)
         step, length = self._framing(*inputs)
-        frames = np.lib.stride_tricks.sliding_window_view(_numbers(signal), length, 1)[:, ::step]
+        numbers = _numbers(np.atleast_3d(signal))
+        frames = np.lib.stride_tricks.sliding_window_view(numbers, length, 1)[:, ::step]
         return _forward(frames if window is None else frames * window, length, 2, self.onesided)
 
     def _framing(self, *inputs: Operand | None) -> tuple[int, int]:

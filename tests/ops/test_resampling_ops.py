@@ -133,6 +133,7 @@ def test_detection(case):
         Case("DFT", real(2, 8, 3, 1), np.array(5), np.array(1), onesided=1),
         Case("DFT", real(2, 5, 2), onesided=1, inverse=1),
         Case("STFT", real(2, 40, 1), const(5), positive(16)),
+        Case("STFT", real(2, 40), const(5), positive(16)),
         Case("STFT", real(1, 40, 2), np.array(7), None, np.array(8), onesided=0),
         Case("MelWeightMatrix", np.array(20), *map(const, (128, 16000, 60.0, 7600.0))),
     ]
