@@ -8,6 +8,7 @@ from engines.ir.op import Op
 from engines.ir.types import Shape
 from engines.ops.activations import Tanh
 from engines.ops.casts import Cast
+from engines.ops.contrib.fused import FusedMatMul
 from engines.ops.elementwise import Add, Max
 from engines.ops.logic import IsNaN, Where
 from engines.ops.matmul import MatMul, swapped
@@ -35,6 +36,9 @@ class _Scores:
     """A product of queries and keys, and what has been done to it."""
 
     product: Node
+    query: Value
+    keys: Value
+    """With a column for each position."""
     scale: float = 1.0
     softcap: float = 0.0
     maskings: list[Masking] = field(default_factory=list)
@@ -63,13 +67,28 @@ def _same_rows(value: Value) -> Value:
     return value
 
 
+def _factors(build: Builder, product: Node) -> tuple[Value, Value]:
+    """The operands of a product, with the transposes that it holds written out."""
+    first, second = product.operands
+    if not isinstance(product.op, FusedMatMul) or not (first.type.static and second.type.static):
+        return first, second
+    orders = product.op.reordered(tuple(range(first.rank)), tuple(range(second.rank)))
+    first, second = (
+        value if order == tuple(sorted(order)) else build(Transpose(order), value)
+        for value, order in zip((first, second), orders, strict=True)
+    )
+    return first, second
+
+
 def _scores(build: Builder, value: Value, steps: int = _MOST_STEPS) -> _Scores | None:
     value = _same_rows(value)
     node, shape = value.producer, value.shape
     if node is None or value.constant or not steps:
         return None
     if type(node.op) is MatMul:
-        return _Scores(node)
+        return _Scores(node, node.operands[0], node.operands[1])
+    if isinstance(node.op, FusedMatMul):
+        return _Scores(node, *_factors(build, node), node.op.alpha)
     if scaled := scaled_once(node):
         return _scaled(build, *scaled, steps - 1)
     options: list[tuple[Value, Masking, tuple[Value, ...]]] = []
@@ -152,7 +171,7 @@ def _unrepeated(build: Builder, value: Value, batch: int) -> Value | None:
 
 def _objection(node: Node, softmax: Node, scores: _Scores) -> str | None:
     assert isinstance(softmax.op, Softmax | FlatSoftmax)
-    tensors, made = [*scores.product.operands, node.operands[1]], scores.product.outputs[0]
+    tensors, made = [scores.query, scores.keys, node.operands[1]], scores.product.outputs[0]
     if not all(value.type.static and value.type.size for value in tensors + scores.masks):
         return "its tensors are empty or sized at run time"
     if min(value.rank for value in tensors) < 2:
@@ -181,9 +200,9 @@ def attention(op: MatMul, node: Node, build: Builder) -> Value | None:
     scores = softmax and _scores(build, softmax.operands[0])
     if not softmax or not scores:
         return None
-    query, keys = scores.product.operands
+    query, keys = scores.query, scores.keys
     objection = _objection(node, softmax, scores) or would_fall_back(node, build.context)
-    if not replaceable(build, [query, keys, value, *scores.masks], objection):
+    if not replaceable(build, [*scores.product.operands, value, *scores.masks], objection):
         return None
 
     (query, on_query), (keys, on_keys) = _without_scale(build, query), _without_scale(build, keys)

@@ -199,18 +199,18 @@ class FusedMatMul(CubeOp):
     transBatchB: int = 0
 
     def infer_shape(self, a: Value, b: Value) -> Shape:
-        return product_shape(*self._shapes(a.shape, b.shape))
+        return product_shape(*self.reordered(a.shape, b.shape))
 
     def compute(self, a: Array, b: Array) -> Array:
-        a_axes, b_axes = self._shapes(tuple(range(a.ndim)), tuple(range(b.ndim)))
+        a_axes, b_axes = self.reordered(tuple(range(a.ndim)), tuple(range(b.ndim)))
         result = multiply(a.transpose(a_axes), b.transpose(b_axes))
         result *= self.alpha
         return result
 
     def products(self, inputs: Inputs, outputs: Outputs) -> Products:
-        return products_of(*self._shapes(shape_at(inputs, 0), shape_at(inputs, 1)))
+        return products_of(*self.reordered(shape_at(inputs, 0), shape_at(inputs, 1)))
 
-    def _shapes(self, a: Shape, b: Shape) -> tuple[Shape, Shape]:
+    def reordered(self, a: Shape, b: Shape) -> tuple[Shape, Shape]:
         return _moved(a, self.transBatchA, self.transA), _moved(b, self.transBatchB, self.transB)
 
 
