@@ -39,6 +39,7 @@ from engines.ops.transformer import (
     RotaryEmbedding,
     ShortMaskAttention,
 )
+from engines.ops.unfit import Unfit
 from engines.ops.views import Flatten, Identity, Reshape
 from engines.ops.warping import GridSample
 
@@ -221,6 +222,10 @@ def _group_norm(
     return [add(op, x, *parameters)]
 
 
+def _unfit(op: Unfit, inputs: Inputs, _: int, add: Sketch) -> list[Value]:
+    raise add.refusal(f"A branch was left out, as it does not fit the model's sizes. {op.reason}")
+
+
 SPELLINGS: Mapping[type[Op], Spelling] = {
     SaturatingCast: _saturating_cast,
     activations.Swish: _swish,
@@ -244,6 +249,7 @@ SPELLINGS: Mapping[type[Op], Spelling] = {
     Gemm: _gemm,
     ConvInteger: _integer_convolution,
     TransData: _renamed(Identity),
+    Unfit: _unfit,
     TopK: _as_list(1),
     NonZero: _as_list(0),
     activations.Gelu: _gelu,

@@ -84,6 +84,10 @@ class Importer:
             if default := source.constants.get(port.name):
                 graph.defaults[port.name] = default
         self._lowering.skips_bodies = not all(type.static for type in types)
+        self._lowering.sizes_are_chosen = any(
+            port.shape is None or tuple(port.shape) != type.shape
+            for port, type in zip(self._inputs, types, strict=True)
+        )
         self._lowering.lower(source, scope, self._order)
         with suppress(Broken):
             graph.outputs = self._lowering.results(self._outputs, scope)

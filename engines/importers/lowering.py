@@ -1,6 +1,7 @@
 """One sweep from a source graph to the IR: check, expand, infer types, propagate constants."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from engines.ir.op import Op
 from engines.ir.source import AttributeRef, SourceFunction, SourceGraph, SourceNode
 from engines.ir.types import ShapeError, TensorType
 from engines.ops.control import Control
+from engines.ops.unfit import Unfit
 from schemas.limits import Limits
 from schemas.problems import Fault, InvalidGraph, suggest
 
@@ -48,6 +50,8 @@ class Lowering:
         """Those that each top-level node uses, at any depth."""
         self.skips_bodies = False
         """Set where sizes are missing: a branch that they would rule out may well be invalid."""
+        self.sizes_are_chosen = False
+        """Set where the options give sizes, which a sound model's other branch need not fit."""
 
     def order(self, source: SourceGraph) -> list[int]:
         if source not in self._orders:
@@ -255,9 +259,7 @@ class Lowering:
             results = self._lower_body(sources[taken], inner, [v for v in inputs[1:] if v])
         else:
             made = Node(scope.prefix + node.name, op, inputs, (origin,), _hints(node, scope))
-            self._attach(
-                made, op, [self._plan_body(op, s, node, inputs, scope, origin) for s in sources]
-            )
+            self._attach(made, op, self._plan_bodies(op, sources, node, inputs, scope, origin))
             types = op.result_types(inputs, made.bodies)
             names = [*node.outputs, *[""] * (len(types) - len(node.outputs))]
             made.outputs = [
@@ -268,6 +270,43 @@ class Lowering:
         if len(results) < len(node.outputs):
             raise ShapeError(f"its subgraph gives {len(results)} results, not {len(node.outputs)}")
         return results
+
+    def _plan_bodies(
+        self,
+        op: Control,
+        sources: Sequence[SourceGraph],
+        node: SourceNode,
+        inputs: Operands,
+        scope: Scope,
+        origin: int,
+    ) -> list[Scope]:
+        """A branch that only the chosen sizes rule out fails the runs that take it."""
+        start = len(self._faults)
+        bodies: dict[int, Scope] = {}
+        reasons: dict[int, Fault] = {}
+        for index, source in enumerate(sources):
+            before = len(self._faults)
+            with suppress(Broken):
+                bodies[index] = self._plan_body(op, source, node, inputs, scope, origin)
+            if index not in bodies and len(self._faults) > before:
+                reasons[index] = self._faults[before]
+        if len(bodies) == len(sources):
+            return list(bodies.values())
+        only_sizes = all(fault.code == "shape_mismatch" for fault in self._faults[start:])
+        explained = len(bodies) + len(reasons) == len(sources)
+        if not (self.sizes_are_chosen and bodies and only_sizes and explained):
+            raise Broken
+        del self._faults[start:]
+        outputs = tuple(value.type[:2] for value in next(iter(bodies.values())).graph.outputs)
+        for index, fault in reasons.items():
+            bodies[index] = inner = _body_scope(
+                scope, sources[index], node, origin, op.body_inputs(inputs)
+            )
+            unfit = Unfit(f"At '{fault.node}', {fault.message}", outputs)
+            names = [f"unfit{position}" for position in range(len(outputs))]
+            stand_in = SourceNode("unfit", unfit.op_name, (), names, {})
+            inner.graph.outputs = list(self._emit(unfit, stand_in, [], inner, origin))
+        return [bodies[index] for index in range(len(sources))]
 
     def _plan_body(
         self,
@@ -281,11 +320,8 @@ class Lowering:
         """Lower a body, again with looser input types for as long as it changes what it carries."""
         types: Sequence[TensorType] = op.body_inputs(inputs)
         while True:
-            inner = _inner_scope(scope, Graph(source.name), node, origin)
-            # A body runs where its node does, on streams of its own.
-            inner.hints = NO_HINTS
+            inner = _body_scope(scope, source, node, origin, types)
             graph = inner.graph
-            graph.inputs = [Value(inner.prefix + f"input{i}", type) for i, type in enumerate(types)]
             graph.outputs = self._lower_body(source, inner, graph.inputs)
             loosened = op.fed_back(types, graph)
             if loosened == types:
@@ -351,6 +387,16 @@ def _inner_scope(scope: Scope, graph: Graph, node: SourceNode, origin: int) -> S
         hints=_hints(node, scope),
         depth=scope.depth + 1,
     )
+
+
+def _body_scope(
+    scope: Scope, source: SourceGraph, node: SourceNode, origin: int, types: Sequence[TensorType]
+) -> Scope:
+    inner = _inner_scope(scope, Graph(source.name), node, origin)
+    # A body runs where its node does, on streams of its own.
+    inner.hints = NO_HINTS
+    inner.graph.inputs = [Value(inner.prefix + f"input{i}", type) for i, type in enumerate(types)]
+    return inner
 
 
 def _hints(node: SourceNode, scope: Scope) -> Hints:

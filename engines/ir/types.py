@@ -82,6 +82,13 @@ class TensorType(NamedTuple):
         return f"{self.dtype}[{', '.join(dims)}]"
 
 
+def guarded(shape: Shape) -> Shape:
+    """A stored shape, as shape rules see it and return it."""
+    if shape == UNKNOWN_RANK:
+        return UNKNOWN_RANK
+    return tuple(UNKNOWN if dim == RUN_TIME else dim for dim in shape)
+
+
 def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ShapeError(f"axis {axis} does not exist in a tensor of rank {rank}")

@@ -10,7 +10,7 @@ from engines.ir.containers import box, unbox
 from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import Op, op
-from engines.ir.types import UNKNOWN, UNKNOWN_RANK, Shape
+from engines.ir.types import Shape, guarded
 
 _IMAGE_FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
@@ -36,10 +36,7 @@ class Reference(Op):
         return [dtype for dtype, _ in self.outputs]
 
     def infer_shape(self, *inputs: Value | None) -> list[Shape]:
-        return [
-            UNKNOWN_RANK if shape == UNKNOWN_RANK else tuple(UNKNOWN if d < 0 else d for d in shape)
-            for _, shape in self.outputs
-        ]
+        return [guarded(shape) for _, shape in self.outputs]
 
     def compute(self, *inputs: Array | None) -> list[Array]:
         feeds = {f"in{i}": unbox(array) for i, array in enumerate(inputs) if array is not None}

@@ -87,3 +87,48 @@ def test_a_position_outside_a_sequence_names_the_users_op():
     fed = build(f"{OPSET} g (float[2, 7] x, int64 at) => (float[1, 7] y) {body}")
     with pytest.raises(RunFailed, match="SequenceAt failed"):
         fed.run({"x": floats(2, 7), "at": np.array(5)})
+
+
+def two_steps(rows):
+    return f"""{OPSET} g (float[{rows}, 3] x, bool later) => (float[A, B] y, float[C, 3] z)
+        <int64[2] one_row = {{1, 3}}> {{
+        y, z = If(later) <
+            then_branch = t () => (float[1, 3] a, float[1, 3] b) {{
+                [step] a = Reshape(x, one_row)
+                b = Neg(a)
+            }},
+            else_branch = e () => (float[A, 3] c, float[A, 3] d) {{ c = Relu(x) d = Abs(x) }}>
+    }}"""
+
+
+@pytest.mark.parametrize("precision", ["origin", "fp16"])
+def test_a_branch_that_a_gear_rules_out_fails_only_the_runs_that_take_it(precision):
+    model = two_steps("N")
+    built = build(model, gears=[{"N": 1}, {"N": 4}], precision=precision)
+    with pytest.raises(RunFailed, match=r"does not fit the sizes.*step.*do not fill"):
+        built.run({"x": floats(4, 3), "later": np.array(True)})
+    for rows, later in (1, True), (1, False), (4, False):
+        inputs = {"x": floats(rows, 3).round(), "later": np.array(later)}
+        assert_same(built.run(inputs), run_ort(model, inputs))
+
+
+def test_a_branch_that_can_never_fit_is_a_fault():
+    assert [fault.code for fault in faults(two_steps(4))] == ["shape_mismatch"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "keys"),
+    [("", (2, 3, 4, 6)), (", transB = 1", (2, 3, 6, 4)), (", transBatchB = 1", (4, 2, 3, 6))],
+)
+def test_attention_is_recognised_after_onnx_runtime_has_optimised_it(attributes, keys):
+    model = f"""<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float[2, 3, 5, 4] q, float{list(keys)} k, float[2, 3, 6, 4] v)
+        => (float[2, 3, 5, 4] y) {{
+        scores = com.microsoft.FusedMatMul<alpha = 0.5{attributes}>(q, k)
+        [softmax] weights = Softmax(scores)
+        y = MatMul(weights, v)
+    }}"""
+    built = build(model)
+    inputs = {"q": floats(2, 3, 5, 4), "k": floats(*keys), "v": floats(2, 3, 6, 4)}
+    assert built.row("softmax")["recognised_as"] == "Attention"
+    assert_same(built.run(inputs), run_ort(model, inputs))
