@@ -169,13 +169,18 @@ class OnnxReader:
             if key not in self._attributes:
                 _require_text(attribute.name, attribute.ref_attr_name)
                 self._attributes[key] = (attribute.name, self._attribute(attribute))
-            name, attrs[name] = self._attributes[key]
+            name, value = self._attributes[key]
+            if attrs.setdefault(name, value) is not value:
+                message = f"A node has two values for its attribute '{name}'. Keep one."
+                self._faults.append(Fault(code="invalid_attribute", message=message))
         return attrs
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         if attribute.ref_attr_name:
             return AttributeRef(attribute.ref_attr_name)
         if attribute.type == AttributeProto.UNDEFINED:
+            message = f"The attribute '{attribute.name}' has no type. Export the model again."
+            self._faults.append(Fault(code="invalid_attribute", message=message))
             return None
         value = onnx.helper.get_attribute_value(attribute)
         return tuple(map(self._entry, value)) if isinstance(value, list) else self._entry(value)

@@ -17,6 +17,7 @@ from engines.ir.source import SourceFunction, SourceGraph, SourceInput, SourceNo
 from engines.ir.types import UNKNOWN_RANK, ShapeError, TensorType
 from engines.ops.reference import Reference
 
+_ONNX_ERRORS = (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError)
 _OUTER = "outer:"
 
 
@@ -87,7 +88,7 @@ def function_body(
             data = schema.get_context_dependent_function_with_opset_version(
                 version, proto.SerializeToString(), types
             )
-        except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError):
+        except _ONNX_ERRORS:
             return None
     else:
         data = schema.get_function_with_opset_version(version)
@@ -123,7 +124,7 @@ def reference_op(
             {n: onnx.numpy_helper.from_array(v.array()) for n, v in present.items() if v.known},
             opset_imports=[onnx.helper.make_opsetid(*entry) for entry in opsets.items()],
         )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+    except (*_ONNX_ERRORS, onnx.checker.ValidationError) as error:
         raise ShapeError(str(error)) from error
     # Absent outputs get names, so that results keep their positions.
     types = [read_type(inferred[name]) if name in inferred else None for name in proto.output]

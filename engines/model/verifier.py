@@ -62,8 +62,10 @@ def _check_tables(program: Program) -> None:
 def _check_flow(program: Program, gear: Gear) -> None:
     """Every tensor that passes between submodels is made before it is needed, with one type."""
     available = {port.name: port.type for port in gear.inputs}
+    if len(available) < len(gear.inputs) or not all(port.type.static for port in gear.inputs):
+        raise _unsound("broken_flow", "Each input needs a name of its own, and a known shape.")
     for port in gear.inputs:
-        if port.default is not None and program.constants[port.default].dtype != port.dtype:
+        if port.default is not None and program.constants[port.default].type != port.type:
             raise _unsound("bad_constant", f"The default of '{port.name}' has another type.")
     for submodel in gear.submodels:
         plan = submodel.plan
@@ -122,6 +124,8 @@ class _PlanCheck:
 
     def _check_layout(self) -> None:
         plan = self.plan
+        ports = [plan.tensors[index] for index in plan.inputs]
+        fed = {port.buffer: (port.dtype, port.type.size) for port in ports}
         for buffer in plan.buffers:
             if not self._is_well_placed(buffer):
                 raise _unsound("bad_buffer", f"Buffer '{buffer.name}' is misplaced.")
@@ -130,14 +134,17 @@ class _PlanCheck:
             if buffer.kind == "weight":
                 constant = self.program.constants[buffer.constant or 0].type
                 fits = constant.dtype == type.dtype and constant.size == type.size
+                fits = fits and type.static
             elif buffer.size is None:
                 fits = not tensor.offset
+            elif buffer.kind == "input":
+                fits = type.planned and fed.get(tensor.buffer) == (type.dtype, type.size)
             else:
                 fits = type.planned and tensor.offset + type.nbytes <= buffer.size
             if not fits:
                 raise _unsound("bad_tensor", f"'{tensor.name}' does not fit its buffer.")
-        fed = sorted(plan.tensors[index].buffer for index in plan.inputs)
-        if fed != [index for index, buffer in enumerate(plan.buffers) if buffer.kind == "input"]:
+        expected = [index for index, buffer in enumerate(plan.buffers) if buffer.kind == "input"]
+        if sorted(port.buffer for port in ports) != expected:
             raise _unsound("bad_buffer", "The input buffers are not those of the inputs.")
 
     def _is_well_placed(self, buffer: Buffer) -> bool:

@@ -129,13 +129,17 @@ class LoadedModel:
             for port in chosen.inputs
             if port.default is not None and port.name not in tensors
         }
-        self._load(defaults.values())
-        inputs = [
-            self._weights[defaults[name]] if name in defaults else _aligned(tensors[name])
-            for name in submodel.inputs
-        ]
-        with np.errstate(all="ignore"):
-            outputs = runner.run(inputs, _deadline(time_limit_s), observe)
+        try:
+            self._load(defaults.values())
+            inputs = [
+                self._weights[defaults[name]] if name in defaults else _aligned(tensors[name])
+                for name in submodel.inputs
+            ]
+            with np.errstate(all="ignore"):
+                outputs = runner.run(inputs, _deadline(time_limit_s), observe)
+        except MemoryError as error:
+            message = "The model's inputs and outputs need more memory than the simulator has."
+            raise RunFailed.of("out_of_memory", message) from error
         return dict(zip(submodel.outputs, outputs, strict=True))
 
     def reset(self) -> None:

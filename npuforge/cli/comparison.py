@@ -8,7 +8,14 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import FILE, compile_flags, compiler, parse_option, service_flags
+from npuforge.cli.flags import (
+    FILE,
+    compile_flags,
+    compiler,
+    parse_json_argument,
+    parse_option,
+    service_flags,
+)
 from npuforge.cli.output import in_bytes, in_time, plain, print_json, print_table, say, wants_json
 from npuforge.cli.run import backend_for, is_built, open_model
 
@@ -111,8 +118,8 @@ def _vary(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) ->
         if not equals:
             raise click.BadParameter(f"'{text}' is not of the form NAME=A,B.")
         try:
-            parsed = json.loads(f"[{values}]")
-        except ValueError:
+            parsed = parse_json_argument(f"[{values}]", name)
+        except click.BadParameter:
             parsed = [value.strip() for value in values.split(",")]
         vary.setdefault(name.strip(), []).extend(parsed)
     return vary

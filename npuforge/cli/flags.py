@@ -1,6 +1,5 @@
 """The flags that several commands share."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -137,17 +136,27 @@ def parse_option(text: str) -> dict[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise click.BadParameter(f"'{text}' is not of the form NAME=VALUE.")
+    is_structured = value.lstrip().startswith(("{", "["))
     try:
-        return {name.strip(): json.loads(value)}
-    except ValueError:
+        return {name.strip(): parse_json_argument(value, name)}
+    except click.BadParameter:
+        if is_structured:
+            raise
         return {name.strip(): value}
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
+def parse_json_argument(text: bytes | str, place: object) -> Any:
+    from schemas.documents import parse_json
+    from schemas.problems import Unreadable
+
     try:
-        document = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise click.BadParameter(f"{path} is not JSON: {error}.") from None
+        return parse_json(text)
+    except Unreadable as error:
+        raise click.BadParameter(f"{place}: {error}") from None
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    document = parse_json_argument(path.read_bytes(), path)
     if not isinstance(document, dict):
         raise click.BadParameter(f"{path} must hold a JSON object.")
     return document
