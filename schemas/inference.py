@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from schemas.base import Schema
-from schemas.tensors import Size
+from schemas.tensors import Size, Sizes
 
 DATATYPES = {
     "BOOL": "bool", "UINT8": "uint8", "UINT16": "uint16", "UINT32": "uint32", "UINT64": "uint64",
@@ -45,7 +45,7 @@ class TensorMetadata(_Open):
 class InferTensor(_Open):
     name: str
     datatype: str
-    shape: list[Size]
+    shape: Sizes
     parameters: InferParameters | None = None
     data: Any = None
     """Row-major, flat or nested."""

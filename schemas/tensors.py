@@ -32,13 +32,16 @@ def canonical_dtype(name: str) -> str:
 
 DTypeName = Annotated[str, AfterValidator(canonical_dtype)]
 Size = Annotated[int, Field(ge=0, lt=2**63)]
+MAX_ARRAY_RANK = 64
+"""numpy's own limit."""
+Sizes = Annotated[list[Size], Field(max_length=MAX_ARRAY_RANK)]
 
 
 class Tensor(Schema):
     """Row-major values, given as exactly one of `data`, `base64` and `blob`."""
 
     dtype: DTypeName
-    shape: list[Size]
+    shape: Sizes
     data: Any = None
     """Flat or nested; "nan", "inf" and "-inf" are strings."""
     base64: str | None = None

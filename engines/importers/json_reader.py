@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from engines.importers.onnx_types import write_type
+from engines.importers.other_files import other_file, starts_like_onnx
 from engines.ir.codec import decode_constant
 from engines.ir.constants import Blobs, Constant
 from engines.ir.graph import NO_HINTS, Hints
@@ -20,7 +21,7 @@ from engines.ir.source import (
 from engines.ir.types import UNKNOWN_RANK, TensorType
 from schemas import graph as schema
 from schemas.documents import parse_json
-from schemas.problems import Fault, InvalidGraph, describe_error, suggest
+from schemas.problems import Fault, InvalidGraph, Unreadable, describe_error, suggest
 from schemas.tensors import Tensor
 
 _NODE_FIELDS = schema.Node.__annotations__
@@ -29,7 +30,7 @@ _MAX_NESTING = 64
 
 
 def read_json(data: memoryview, blobs: Blobs, faults: list[Fault]) -> SourceModel:
-    document = parse_json(bytes(data))
+    document = _parse(data)
     try:
         graph = schema.Graph.model_validate(document)
     except ValidationError as error:
@@ -47,6 +48,18 @@ def read_json(data: memoryview, blobs: Blobs, faults: list[Fault]) -> SourceMode
         functions[function.name] = reader.function(function)
     opsets = graph.opsets | {"": graph.opset}
     return SourceModel(reader.graph(graph), opsets, functions, devices | graph.options)
+
+
+def _parse(data: memoryview) -> Any:
+    try:
+        return parse_json(bytes(data))
+    except Unreadable:
+        what = other_file(data)
+        if starts_like_onnx(data):
+            what = "ONNX, where graph JSON was expected. Send it as a form: curl -F model=@m.onnx"
+        if what is None:
+            raise
+        raise Unreadable.of("invalid_json", f"The file is {what}.") from None
 
 
 def _field_fault(error: Any, document: Any) -> Fault:

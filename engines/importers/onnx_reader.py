@@ -10,6 +10,7 @@ from onnx import AttributeProto, numpy_helper
 
 from engines.catalog.onnx_schemas import qualified_name
 from engines.importers.onnx_types import read_dims, read_dtype
+from engines.importers.other_files import other_file, starts_like_json, starts_like_onnx
 from engines.importers.protobuf import RANGE_KEY, Truncated, WireError, without_weights
 from engines.ir.constants import BlobRange, Blobs, Constant, Literal, Recipe
 from engines.ir.dtypes import NAME_OF_ONNX_NUMBER, unpack
@@ -27,6 +28,7 @@ from engines.ops.sparse import Densify
 from schemas.documents import parse_json
 from schemas.graph import Source
 from schemas.problems import Fault, Refusal, Unreadable
+from schemas.tensors import MAX_ARRAY_RANK
 
 PLACEHOLDER_KEY = "npuforge.placeholder"
 """The external-data entry of a tensor whose values were left out."""
@@ -36,16 +38,6 @@ HINT_KEYS = tuple(
     f"npuforge.hint.{name}"
     for name in ("engine", "stream_label", "logic_device_id", "redundant_logic_device_id")
 )
-_OTHER_FILES = {
-    b"version https://git-lfs": "a Git LFS pointer. Fetch the model itself with `git lfs pull`",
-    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it with torch.onnx.export",
-    b"\x80": "a pickle, such as an old PyTorch checkpoint. Export it with torch.onnx.export",
-    b"\x89HDF": "an HDF5 file, such as a Keras model. Convert it to ONNX first",
-    b"GGUF": "a GGUF file. Export the original model to ONNX",
-    b"\x1f\x8b": "compressed with gzip. Unpack it first",
-    b"<": "a web page or other markup, perhaps from a failed download",
-    b"{": "JSON. Send graph JSON as the body itself",
-}
 
 
 def read_onnx(source: Source, blobs: Blobs, faults: list[Fault]) -> SourceModel:
@@ -75,19 +67,19 @@ def parse_model(data: memoryview) -> onnx.ModelProto:
     except (WireError, DecodeError) as error:
         raise _not_onnx(data, error) from error
     if not model.HasField("graph"):
-        raise _not_onnx(data, ValueError("it holds no graph"))
+        raise _not_onnx(data, Truncated("it holds no graph"))
+    if not model.opset_import:
+        # The opsets come last, and without them the ops have no certain meaning.
+        raise _not_onnx(data, Truncated("it names no opset"))
     return model
 
 
 def _not_onnx(data: memoryview, error: Exception) -> Refusal:
-    head = bytes(data[:32])
-    what = f"not an ONNX model: {error}" if head else "empty"
-    if isinstance(error, Truncated) and head.startswith(b"\x08"):
+    what = other_file(data) or f"not an ONNX model: {error}"
+    if isinstance(error, Truncated) and starts_like_onnx(data):
         what = f"truncated, perhaps by a download that was cut short: {error}"
-    elif head[8:10] == b'{"':
-        what = "a safetensors file, which holds weights or a built model, and no graph"
-    else:
-        what = next((name for magic, name in _OTHER_FILES.items() if head.startswith(magic)), what)
+    elif starts_like_json(data):
+        what = "JSON. Give graph JSON a name that ends in .json, or send it as the body itself"
     return Unreadable.of("not_onnx", f"The file is {what}.")
 
 
@@ -201,6 +193,8 @@ class OnnxReader:
         try:
             if tensor.data_type not in NAME_OF_ONNX_NUMBER:
                 raise ValueError(f"its type number {tensor.data_type} is unknown")
+            if len(tensor.dims) > MAX_ARRAY_RANK:
+                raise ValueError(f"it has more than {MAX_ARRAY_RANK} dimensions")
             type = TensorType(NAME_OF_ONNX_NUMBER[tensor.data_type], tuple(tensor.dims[:]))
             if not type.static:
                 raise ValueError(f"its shape {list(type.shape)} is negative")
@@ -237,7 +231,11 @@ class OnnxReader:
         _require_length(type, length or type.packed_nbytes)
         if digest not in self._opened:
             self._opened[digest] = self._blobs(digest)
-        return BlobRange(type, digest, offset, self._opened[digest])
+        data = self._opened[digest]
+        if offset + type.packed_nbytes > len(data) and RANGE_KEY not in place:
+            what = other_file(data) or "truncated, perhaps by a download that was cut short"
+            raise ValueError(f"its data file '{location}', of {len(data):,} bytes, is {what}")
+        return BlobRange(type, digest, offset, data)
 
     def _report_missing(self, location: str) -> None:
         if location not in self._missing:

@@ -11,6 +11,7 @@ from typing import Any
 from blake3 import blake3
 
 from engines.catalog.snapshot import Catalog
+from engines.importers.other_files import other_file
 from engines.ir.constants import Blobs
 from engines.ir.dtypes import ITEM_BYTES, pack
 from engines.model.program import (
@@ -128,6 +129,8 @@ def _locate_program(data: memoryview) -> tuple[int, memoryview]:
         message = (
             "This is not a model file that npuforge built. Send ONNX or graph JSON to /compile."
         )
+        if data[8:10] != b'{"' and (what := other_file(data)):
+            message = f"The file is {what}."
         raise Unreadable.of("not_a_model", message) from error
     if (size := start + last + _CHECKSUM_BYTES) != len(data):
         message = (
