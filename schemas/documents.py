@@ -1,6 +1,7 @@
 """JSON as people save it: with a byte-order mark, or as UTF-16, but never ambiguous."""
 
 import json
+import math
 import re
 from collections import Counter
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 from schemas.problems import Unreadable
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_LARGE_EXPONENT = re.compile(r"[eE]\+?[0-9]{3}")
 
 
 def parse_json(data: bytes | str) -> Any:
     try:
         text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
-        document = json.loads(text, object_pairs_hook=_without_repeats)
+        read_float = _finite if _LARGE_EXPONENT.search(text) else None
+        document = json.loads(text, object_pairs_hook=_without_repeats, parse_float=read_float)
         if _SURROGATE_ESCAPE.search(text):
             json.dumps(document, ensure_ascii=False).encode()
         return document
@@ -31,6 +34,12 @@ def parse_json(data: bytes | str) -> Any:
     except ValueError as error:
         message = f"The JSON is malformed: {error}."
     raise Unreadable.of("invalid_json", message)
+
+
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f'the number {text:.60} does not fit any type. For infinity, write "inf"')
+    return number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

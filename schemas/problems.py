@@ -1,12 +1,14 @@
 """The one tree of errors that users see, and their form on the wire (RFC 9457)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, ValidationError
 
 from schemas.base import Schema
+
+_MAX_SUGGESTIONS = 10
 
 _Quoting = Annotated[
     str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())
@@ -90,6 +92,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_lower = {candidate.lower(): candidate for candidate in known}
     nearest = get_close_matches(name.lower(), by_lower, n=1)
     return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+
+
+def strangers(given: Iterable[str], known: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each name that is not known. Searching is slow, so only the first come with a suggestion."""
+    for index, name in enumerate(sorted(set(given).difference(known))):
+        yield name, suggest(name, known) if index < _MAX_SUGGESTIONS else ""
 
 
 def describe_location(location: Sequence[int | str]) -> str:

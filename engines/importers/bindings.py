@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from engines.ir.source import SourceGraph, SourceInput
 from engines.ir.types import RUN_TIME, UNKNOWN_RANK, Shape, TensorType
 from schemas.options import Options
-from schemas.problems import Fault, suggest
+from schemas.problems import Fault, strangers
 
 Binding = dict[str, int | list[int]]
 """Sizes by the name of a dimension, and shapes by the name of an input."""
@@ -94,8 +94,8 @@ def _check_names(
     named = [dim for port in graph.inputs for dim in port.shape or () if isinstance(dim, str)]
     inputs = [port.name for port in graph.inputs]
     for what, given, known in ("dimension", dims, named), ("input", shapes, inputs):
-        for name in given.keys() - set(known):
+        for name, nearest in strangers(given, known):
             listed = ", ".join(dict.fromkeys(known)) or "none"
-            way_out = suggest(name, known) or f" It has {listed}."
+            way_out = nearest or f" It has {listed}."
             message = f"The graph has no {what} '{name}'.{way_out}"
             faults.append(Fault(code=f"unknown_{what}", message=message))

@@ -6,7 +6,7 @@ from engines.ir.graph import NO_HINTS, Hints
 from engines.ir.source import SourceGraph, SourceNode
 from schemas.devices import expand_device_ids
 from schemas.options import Options
-from schemas.problems import Fault, suggest
+from schemas.problems import Fault, strangers, suggest
 
 
 def apply_hints(
@@ -15,8 +15,8 @@ def apply_hints(
     devices = dict(_deployed(options))
     if options.pins or devices:
         names = {node.name for node in graph.nodes}
-        for name in sorted({*options.pins, *devices} - names):
-            message = f"The options name a node '{name}', and there is none.{suggest(name, names)}"
+        for name, nearest in strangers([*options.pins, *devices], names):
+            message = f"The options name a node '{name}', and there is none.{nearest}"
             faults.append(Fault(code="unknown_node", message=message))
     default = Hints(None, None, options.logic_device_id, options.redundant_logic_device_id)
     checked = {NO_HINTS: NO_HINTS}

@@ -154,7 +154,7 @@ class OnnxReader:
         return nodes
 
     def _read_attrs(self, attributes: Iterable[AttributeProto]) -> dict[str, Any]:
-        attrs = {}
+        attrs: dict[str, Any] = {}
         for attribute in attributes:
             # Layers repeat their attributes and small constants, which then are one object.
             key = attribute.SerializeToString()

@@ -27,7 +27,7 @@ def other_file(data: memoryview) -> str | None:
 
 def starts_like_onnx(data: memoryview) -> bool:
     """Its first field is the IR version."""
-    return data[:1] == b"\x08"
+    return bytes(data[:1]) == b"\x08"
 
 
 def starts_like_json(data: memoryview) -> bool:

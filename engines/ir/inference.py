@@ -1,6 +1,7 @@
 """Types and constant values of a node's outputs, worked out as the node is made."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from schemas.limits import Limits
 
 KERNEL_ERRORS = (ShapeError, ValueError, IndexError, TypeError, ArithmeticError)
 """How rules and numpy kernels report inputs that make no sense."""
+
+_MAX_FOLDED_WORK = 1 << 28
 
 _Results = Sequence[tuple[TensorType, Constant | None, Partial | None]]
 
@@ -161,7 +164,10 @@ class Inference:
         affordable = sum(touched) <= min(self._foldable_bytes, MAX_TOUCHED_BYTES)
         if (small or decisive) and affordable and all(constant.has_values for constant in read):
             self._foldable_bytes -= sum(touched)
-            return self._evaluate(op, sources, types)
+            # Small tensors may yet come with a vast window or padding.
+            with suppress(MemoryError):
+                if not planned or op.type_only_inputs or _is_quick(op, sources, types):
+                    return self._evaluate(op, sources, types)
         if not planned or op.type_only_inputs:
             return None
         return [Recipe(type, op, sources, index) for index, type in enumerate(types)]
@@ -176,6 +182,10 @@ class Inference:
         except KERNEL_ERRORS as error:
             raise ShapeError(f"it fails on its constant inputs ({error})") from error
         return [self.literal(result) for result in results]
+
+
+def _is_quick(op: Op, sources: Sequence[Constant | None], types: Sequence[TensorType]) -> bool:
+    return op.work([c.type if c else None for c in sources], types) <= _MAX_FOLDED_WORK
 
 
 def _stand_in(type: TensorType) -> Constant:

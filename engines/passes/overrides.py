@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from engines.ir.graph import Graph
 from engines.ir.source import SourceGraph, SourceNode
 from schemas.options import Options
-from schemas.problems import Fault, suggest
+from schemas.problems import Fault, strangers
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 KEEP, FOLLOW = "keep", "follow"
@@ -17,14 +17,14 @@ def override_faults(
 ) -> Iterator[Fault]:
     if options.node_precision:
         names = {node.name for node in graph.nodes}
-        for name in sorted(options.node_precision.keys() - names):
+        for name, nearest in strangers(options.node_precision, names):
             message = f"node_precision names '{name}', and there is no such node."
-            yield Fault(code="unknown_node", message=message + suggest(name, names))
+            yield Fault(code="unknown_node", message=message + nearest)
     lists = options.mixed_precision_list
     ops = _ops_in(graph) if options.op_precision or lists else set()
-    for name in sorted(options.op_precision.keys() - ops):
+    for name, nearest in strangers(options.op_precision, ops):
         message = f"op_precision names '{name}', and no node of the graph has that op."
-        yield Fault(code="unmatched_override", message=message + suggest(name, ops))
+        yield Fault(code="unmatched_override", message=message + nearest)
     if lists is None:
         return
     if options.precision != "mixed":
@@ -33,9 +33,9 @@ def override_faults(
     # One list serves many models, so it may name ops that this one lacks.
     ops.update(known_ops())
     edits = lists.white, lists.black, lists.gray
-    for name in sorted({name for each in edits for name in each.add + each.remove} - ops):
+    for name, nearest in strangers((op for each in edits for op in each.add + each.remove), ops):
         message = f"mixed_precision_list names '{name}', and there is no such op."
-        yield Fault(code="unmatched_override", message=message + suggest(name, ops))
+        yield Fault(code="unmatched_override", message=message + nearest)
 
 
 def _ops_in(graph: SourceGraph) -> set[str]:

@@ -18,7 +18,7 @@ from engines.model.program import ALIGNMENT, Gear, Program
 from engines.model.tables import restore_tables
 from engines.simulator.kernels import Observer
 from engines.simulator.runner import PlanRunner, Weight, weights_of
-from schemas.problems import Fault, InvalidInputs, InvalidModel, RunFailed, suggest
+from schemas.problems import Fault, InvalidInputs, InvalidModel, RunFailed, strangers
 
 
 class RunResult(NamedTuple):
@@ -179,8 +179,8 @@ def _aligned(array: Array) -> Array:
 
 def _input_faults(gear: Gear, inputs: Mapping[str, Array]) -> Iterator[Fault]:
     names = [port.name for port in gear.inputs]
-    for name in sorted(inputs.keys() - set(names)):
-        way_out = suggest(name, names) or f" It has {', '.join(names) or 'none'}."
+    for name, nearest in strangers(inputs, names):
+        way_out = nearest or f" It has {', '.join(names) or 'none'}."
         yield Fault(code="unknown_input", message=f"The model has no input '{name}'.{way_out}")
     for port in gear.inputs:
         array = inputs.get(port.name)

@@ -129,7 +129,7 @@ def _locate_program(data: memoryview) -> tuple[int, memoryview]:
         message = (
             "This is not a model file that npuforge built. Send ONNX or graph JSON to /compile."
         )
-        if data[8:10] != b'{"' and (what := other_file(data)):
+        if bytes(data[8:10]) != b'{"' and (what := other_file(data)):
             message = f"The file is {what}."
         raise Unreadable.of("not_a_model", message) from error
     if (size := start + last + _CHECKSUM_BYTES) != len(data):

@@ -2,13 +2,15 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
 
+from engines.model.program import RecipeRecord
 from tests.fuzz.cases import ROOT, example
 from tests.samples import codes, linear
 from tests.servers import npuforge
-from tests.support import MemoryBlobs, faults, graph, node
+from tests.support import MemoryBlobs, build, faults, graph, node
 
 MLP = (ROOT / "examples/mlp.json").read_text()
 INPUTS = (ROOT / "examples/mlp-inputs.json").read_text()
@@ -36,6 +38,7 @@ AMBIGUOUS = [
     (lambda text: text.rstrip()[:-1] + ",}", "trailing comma"),
     (lambda text: text.replace('"dtype"', '"dtype": "int8", "dtype"'), "'dtype' stands twice"),
     (lambda text: text.replace("[[1,", "[[1e39,"), "does not fit float32"),
+    (lambda text: text.replace("[[1,", "[[1e999,"), "does not fit any type"),
     (lambda text: text.replace("[[1,", '[["1,5",'), "does not fit float32"),
     (lambda text: text.replace("float32", "uint8"), "does not fit uint8"),
 ]
@@ -106,6 +109,19 @@ def test_a_constant_of_absurd_rank_is_refused():
     constant = {"name": "a", "dtype": "float32", "shape": [10**18] * 1000, "placeholder": True}
     (fault,) = faults(graph({}, [node("y", "Relu", "a")], "y") | {"constants": [constant]})
     assert "at most 64" in fault.message
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attrs"),
+    [
+        ("Conv", "a a", {"strides": [10**7] * 2, "pads": [10**7] * 4}),
+        ("MaxPool", "a", {"kernel_shape": [10**5] * 2, "pads": [10**5 - 1] * 2 + [0, 0]}),
+    ],
+)
+def test_a_tiny_constant_with_a_vast_window_is_left_unfolded(op, inputs, attrs):
+    one = np.ones((1, 1, 1, 1), np.float32)
+    built = build(graph({}, [node("y", op, inputs, attrs=attrs)], "y", {"a": one}))
+    assert isinstance(built.program.constants[-1], RecipeRecord)
 
 
 def test_the_cli_reads_files_as_the_service_does(service, tmp_path):
