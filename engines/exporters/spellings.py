@@ -32,7 +32,7 @@ from engines.ops.regions import RoiAlign, UnshiftedRoiAlign
 from engines.ops.resize import Resize, ResizeByScales, Upsample
 from engines.ops.rules import all_inputs
 from engines.ops.scatter import Scatter, ScatterElements
-from engines.ops.spectra import DFT
+from engines.ops.spectra import DFT, STFT
 from engines.ops.transformer import (
     Attention,
     RMSNormalization,
@@ -40,7 +40,7 @@ from engines.ops.transformer import (
     ShortMaskAttention,
 )
 from engines.ops.unfit import Unfit
-from engines.ops.views import Flatten, Identity, Reshape
+from engines.ops.views import Flatten, Identity, Reshape, Unsqueeze
 from engines.ops.warping import GridSample
 
 _GELU_OPSET = 20
@@ -222,6 +222,14 @@ def _group_norm(
     return [add(op, x, *parameters)]
 
 
+def _stft(op: STFT, inputs: Inputs, _: int, add: Sketch) -> list[Value]:
+    """ONNX wants the last axis of a real signal too."""
+    signal = present(inputs)[0]
+    if signal.rank == 2:
+        signal = add(Unsqueeze(), signal, add.constant([2]))
+    return [add(op, signal, *inputs[1:])]
+
+
 def _unfit(op: Unfit, inputs: Inputs, _: int, add: Sketch) -> list[Value]:
     raise add.refusal(f"A branch was left out, as it does not fit the model's sizes. {op.reason}")
 
@@ -240,6 +248,7 @@ SPELLINGS: Mapping[type[Op], Spelling] = {
     Resize: _resize,
     GridSample: _grid_sample,
     DFT: _dft,
+    STFT: _stft,
     UnshiftedRoiAlign: _renamed(RoiAlign),
     Scatter: _renamed(ScatterElements),
     sampling.InferenceDropout: _dropout,
