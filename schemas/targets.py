@@ -18,7 +18,7 @@ Fraction = Annotated[float, Field(ge=1e-6, le=1)]
 class Target(Schema):
     model_config = ConfigDict(frozen=True)
 
-    name: str
+    name: Annotated[str, Field(pattern=r"^[^\x00]+$")]
     description: str = ""
     calibrated: bool = False
     """Whether the timing constants were fitted to measurements of the real chip."""

@@ -45,6 +45,8 @@ def _check_tables(program: Program) -> None:
         raise _unsound("bad_target", "The description of its target is damaged.") from error
     if not program.gears:
         raise _unsound("no_gears", "It has no plan.")
+    if len({(len(gear.inputs), len(gear.outputs)) for gear in program.gears}) > 1:
+        raise _unsound("broken_flow", "Its gears differ in their inputs or outputs.")
     for index, constant in enumerate(program.constants):
         sound = constant.dtype in ITEM_BYTES and constant.type.static
         if sound and isinstance(constant, RecipeRecord):
