@@ -73,19 +73,24 @@ def measure_cost(setup: str) -> None:
     print(f"{setup}: a cached request {cached:.2f} ms, {cached / health:.2f} times /healthz")
 
 
-def measure_throughput(setup: str, jobs: int = 16, rounds: int = 5) -> None:
+def measure_throughput(setup: str, rounds: int = 5) -> None:
     """The two farms take turns, so that a change in the machine's speed hits both."""
-    graph, rates = adder(nodes=chain(2000)), {1: [], 2: []}
     with ExitStack() as stack, ThreadPoolExecutor(4) as threads:
-        clients = {workers: stack.enter_context(start(setup, workers)) for workers in rates}
-        for _ in range(rounds):
-            for workers, client in clients.items():
-                compile_once, started = compiler_of(client, graph, **AFRESH), time.perf_counter()
-                for done in [threads.submit(compile_once) for _ in range(jobs)]:
-                    done.result()
-                rates[workers].append(jobs / (time.perf_counter() - started))
-    one, two = map(statistics.median, rates.values())
-    print(f"{setup}: {one:.2f} jobs/s with 1 worker, {two:.2f} with 2: {two / one:.2f} times")
+        clients = {workers: stack.enter_context(start(setup, workers)) for workers in (1, 2)}
+        for nodes, jobs in (2_000, 16), (10_000, 6):
+            graph, rates = adder(nodes=chain(nodes)), {1: [], 2: []}
+            for _ in range(rounds):
+                for workers, client in clients.items():
+                    compile_once = compiler_of(client, graph, **AFRESH)
+                    started = time.perf_counter()
+                    for done in [threads.submit(compile_once) for _ in range(jobs)]:
+                        done.result()
+                    rates[workers].append(jobs / (time.perf_counter() - started))
+            one, two = map(statistics.median, rates.values())
+            print(
+                f"{setup}, {nodes:,} nodes: {one:.2f} jobs/s with 1 worker, {two:.2f} with 2: "
+                f"{two / one:.2f} times"
+            )
 
 
 class Sleepers(Machine):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,11 +23,18 @@ _PATIENCE_S = 10
 _RETRY_PAUSE_S = 0.1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Call:
     address: str
     on_stage: OnStage
     outcome: asyncio.Future[Any]
+    stages_told: int = 0
+
+    def tell(self, stages: Sequence[str]) -> None:
+        """Each message has all the stages so far, and may overtake another."""
+        for stage in stages[self.stages_told :]:
+            self.stages_told += 1
+            self.on_stage(stage)
 
 
 class Cluster:
@@ -90,7 +97,7 @@ class Cluster:
             key = f"order-{arguments[0]}"
             future = client.submit(member.fulfil, *arguments, key=key, workers=[call.address])
             try:
-                outcome, report = await future
+                outcome, stages, report = await future
             finally:
                 future.release()
         except Exception as error:
@@ -98,6 +105,7 @@ class Cluster:
             await asyncio.sleep(_RETRY_PAUSE_S)
             outcome = Interrupted()
         else:
+            call.tell(stages)
             self._note_report(call.address, report)
         _settle(call, outcome)
 
@@ -175,10 +183,10 @@ class Cluster:
                 _settle(call, ProcessDied("its machine left the farm"))
         self._on_change()
 
-    def _pass_on_stage(self, event: tuple[float, dict[str, str]]) -> None:
+    def _pass_on_stage(self, event: tuple[float, dict[str, Any]]) -> None:
         _, message = event
         if call := self._calls.get(message["call"]):
-            call.on_stage(message["stage"])
+            call.tell(message["stages"])
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.ensure_future(work)

@@ -32,6 +32,7 @@ def configure_dask() -> None:
             "distributed.comm.timeouts.connect": "5s",
             "distributed.admin.large-graph-warning-threshold": "1TB",
             "distributed.admin.tick.interval": "500ms",
+            "distributed.admin.system-monitor.interval": "10s",
         }
     )
     # Dask gives its loggers a format of their own when it is imported.

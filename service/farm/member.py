@@ -33,6 +33,7 @@ from service.version import farm_version
 
 _REJOIN_PAUSE_S = 0.5
 _HANDOVER_S = 5
+_STAGE_DELAY_S = 0.1
 _DRAFT_LIFETIME_S = 86400
 
 
@@ -73,15 +74,21 @@ class Member:
         }
 
     async def fulfil(
-        self, call_id: str, process_id: str, order: bytes, time_limit_s: float
+        self, call_id: str, process_id: str, order: bytes, time_limit_s: float, stages: list[str]
     ) -> Message | Exception:
         """Errors are returned, since Dask would log each as a fault of the task."""
         worker = self._worker
         if worker is None or self._is_leaving:
             return Interrupted()
 
+        def tell() -> None:
+            if call_id in self._calls:
+                worker.log_event(STAGE_TOPIC, {"call": call_id, "stages": list(stages)})
+
         def on_stage(stage: str) -> None:
-            worker.log_event(STAGE_TOPIC, {"call": call_id, "stage": stage})
+            """A message costs three processes' time, so a short job's stages go with its result."""
+            stages.append(stage)
+            asyncio.get_running_loop().call_later(_STAGE_DELAY_S, tell)
 
         # The API server gives a process one order at a time, so an older one has lost its sender.
         for other, (busy_process, _) in list(self._calls.items()):
@@ -183,7 +190,9 @@ class Member:
 async def fulfil(call_id: str, process_id: str, order: bytes, time_limit_s: float) -> Any:
     """The one Dask task. Beside its outcome goes a fresh report, which heartbeats would lag."""
     member: Member = get_worker().extensions[EXTENSION]
-    return await member.fulfil(call_id, process_id, order, time_limit_s), member.report()
+    stages: list[str] = []
+    outcome = await member.fulfil(call_id, process_id, order, time_limit_s, stages)
+    return outcome, stages, member.report()
 
 
 async def cancel(call_id: str, dask_worker: Worker) -> dict[str, Any]:
