@@ -95,7 +95,7 @@ class Compiles:
         key, removals = (caller, blake3(text).digest()), self._models.removals
         known = self._answers.get(key)
         if known and known.catalog is self._catalog.manifest and known.removals == removals:
-            self._models.note_use(caller, known.model_id)
+            self._models.renew(caller, known.model_id)
             self._metrics.cache_hits.inc()
             return known.answer
 

@@ -100,7 +100,7 @@ def claim_model(
         digests = {*weights, *build.needs, spec.source.digest}
         compiled_from = {"spec": spec.stored(), "build_id": build.id}
     row = key | {"created_at": now, "used_at": now} | compiled_from
-    upsert(connection, model_claims, [row], "used_at", *compiled_from)
+    upsert(connection, model_claims, [row], "created_at", "used_at", *compiled_from)
     upsert(connection, model_blobs, [key | {"digest": digest} for digest in digests])
     claim_blobs(connection, owner, readable_sizes(connection, OPERATOR, digests))
     return True
@@ -128,6 +128,7 @@ class Models:
         self._settings = settings
         self._recent: Lru[str, StoredModel] = Lru(256 * MIB)
         self._used: set[tuple[str, str]] = set()
+        self._renewed: dict[tuple[str, str], float] = {}
 
     async def get(self, model_id: str, caller: Caller) -> StoredModel:
         known = self._recent.get(model_id)
@@ -152,6 +153,7 @@ class Models:
         return model
 
     async def search(self, caller: Caller, limit: int, offset: int) -> list[ModelEntry]:
+        await self._save_renewals()
         claims = model_claims.c
         query = (
             select(claims.model_id, models.c.name, models.c.target, claims.owner, claims.created_at)
@@ -165,6 +167,7 @@ class Models:
 
     async def newest_called(self, name: str, caller: Caller) -> str | None:
         """The id of a model of that name: for an admin too, one of the caller's own comes first."""
+        await self._save_renewals()
         claims = model_claims.c
         is_called = models.c.name.cast(Text) == json.dumps(name)
         query = (
@@ -204,7 +207,26 @@ class Models:
     def note_use(self, caller: Caller, model_id: str) -> None:
         self._used.add((caller.name, model_id))
 
+    def renew(self, caller: Caller, model_id: str) -> None:
+        """Make it the caller's newest model, as a compile does, without waiting for a write."""
+        self._renewed[caller.name, model_id] = time.time()
+        self.note_use(caller, model_id)
+
+    async def _save_renewals(self) -> None:
+        renewed, claims = dict(self._renewed), model_claims.c
+
+        def save(connection: Connection) -> None:
+            for (owner, model_id), at in renewed.items():
+                claim = claims.owner == owner, claims.model_id == model_id, claims.created_at < at
+                connection.execute(update(model_claims).where(*claim).values(created_at=at))
+
+        if renewed:
+            await self._database.write(save)
+            # They go only now, so that a reader who comes meanwhile waits for them too.
+            self._renewed = dict(self._renewed.items() - renewed.items())
+
     async def sweep(self) -> None:
+        await self._save_renewals()
         used, self._used = self._used, set()
         ttl = self._settings.model_ttl
 

@@ -111,6 +111,15 @@ def test_a_name_means_its_newest_model(triton, client):
         assert result.get_response()["parameters"]["model_id"] == model.id
 
 
+def test_compiling_an_older_model_again_goes_back_to_it(triton, client):
+    name = secrets.token_hex(4)
+    # Each is built, then found in the database, then answered from memory.
+    for amount in (1, 2) * 3 + (1,):
+        model = client.compile(adder(amount, name=name))
+        result = triton.infer(name, given({"x": X}))
+        assert result.get_response()["parameters"]["model_id"] == model.id
+
+
 def test_the_client_shows_why_it_was_refused(triton, client):
     model = client.compile(adder(1))
     with pytest.raises(InferenceServerException, match="There is no model 'absent'"):
