@@ -54,7 +54,8 @@ def print_records(name: str, records: list[dict[str, Any]], columns: Sequence[st
     if wants_json():
         print_json({name: records})
     else:
-        print_table(columns, ([record[column] for column in columns] for record in records))
+        # As text, so that a pid can be pasted: a table groups the digits of numbers.
+        print_table(columns, ([plain(record[column]) for column in columns] for record in records))
 
 
 def in_bytes(size: float) -> str:

@@ -107,7 +107,9 @@ def test_jobs_models_and_devices(service, client):
     assert cli("models", "delete", model_id, *url).exit_code == 0
     assert cli("models", "show", model_id, *url).exit_code == 1
     assert "0:0:1" in cli("devices", "list", *url).stdout
-    assert len(json.loads(cli("workers", "--json", *url).stdout)["workers"]) == 2
+    workers = json.loads(cli("workers", "--json", *url).stdout)["workers"]
+    assert len(workers) == 2
+    assert str(workers[0]["pid"]) in cli("workers", *url).stdout.split()
 
 
 def test_every_command_has_help():
