@@ -31,6 +31,11 @@ STATUSES = {
         unknown_version unknown_token no_report not_found""",
         "There is no model '9f2c'.",
     ),
+    405: Status(
+        "The route does not take this method",
+        "method_not_allowed",
+        "PUT /compile: Method Not Allowed. See /openapi.json.",
+    ),
     408: Status(
         "The body stopped arriving", "stalled", "Nothing arrived for 60 seconds (--stall-timeout)."
     ),
