@@ -15,6 +15,7 @@ from engines.exporters.sketch import Notes, NotExportable
 from engines.importers.onnx_types import write_type
 from engines.ir.constants import Blobs, Constant
 from engines.ir.graph import Graph, Node, Value
+from engines.ir.inference import KERNEL_ERRORS
 from engines.ir.op import Op
 from engines.ir.prototype import port_at
 from engines.model.program import Program
@@ -27,6 +28,15 @@ def export_onnx(
     program: Program, blobs: Blobs, catalog: Catalog, options: ExportOptions
 ) -> OnnxFile:
     """Raises NotExportable. No large weight is evaluated until the file is read."""
+    try:
+        return _export(program, blobs, catalog, options)
+    except (*KERNEL_ERRORS, KeyError, AttributeError) as error:
+        # The verifier vouches for an uploaded model's memory, and not for the sense of its steps.
+        message = f"A kernel does not fit its tensors: {error}. Compile the model again."
+        raise NotExportable.of("not_exportable", message) from error
+
+
+def _export(program: Program, blobs: Blobs, catalog: Catalog, options: ExportOptions) -> OnnxFile:
     index = program.largest_gear if options.gear is None else options.gear
     if index >= len(program.gears):
         message = f"There is no gear {index}. The model has 0 to {len(program.gears) - 1}."

@@ -8,6 +8,7 @@ import click
 
 from engines.compiler import compile_model
 from engines.diagnosis.samples import make_sample
+from engines.exporters.export import export_onnx
 from engines.importers.protobuf import WireError, without_weights
 from engines.ir.codec import encode_tensor
 from engines.model.kernel_text import kernel_graph_text
@@ -19,6 +20,7 @@ from engines.timing.profile import encode_trace
 from npuforge.cli.atc import parse_input_shape
 from npuforge.cli.flags import _dims, _shape
 from schemas.devices import MAX_IDS, expand_device_ids
+from schemas.exports import ExportOptions
 from schemas.graph import Source
 from schemas.problems import Refusal
 from service.work.bodies import read_json
@@ -77,6 +79,8 @@ def _use(encoded, blobs):
     if max([loaded.nbytes, *sizes]) < _MOST_BYTES_TO_RUN:
         with may_refuse():
             assert b"".join(write_model_file(program, blobs, catalog))
+        with may_refuse():
+            assert b"".join(export_onnx(program, blobs, catalog, ExportOptions()).chunks(None))
         outputs = loaded.run(make_sample(program, {}, 0).inputs, time_limit_s=0.2).outputs
         for array in outputs.values():
             encode_tensor(array)
