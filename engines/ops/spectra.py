@@ -116,7 +116,8 @@ class STFT(Fourier):
         signal, _, window, _ = all_inputs(inputs, 4)
         self.infer_shape(*inputs)
         step, length = self._framing(*inputs)
-        numbers = _numbers(np.atleast_3d(signal))
+        # In float32, a faint bin can cancel to 0 + 0j, and its phase, atan(0 / 0), is then NaN.
+        numbers = _numbers(np.atleast_3d(signal).astype(np.float64))
         frames = np.lib.stride_tricks.sliding_window_view(numbers, length, 1)[:, ::step]
         return _forward(frames if window is None else frames * window, length, 2, self.onesided)
 

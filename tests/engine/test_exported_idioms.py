@@ -132,3 +132,13 @@ def test_attention_is_recognised_after_onnx_runtime_has_optimised_it(attributes,
     inputs = {"q": floats(2, 3, 5, 4), "k": floats(*keys), "v": floats(2, 3, 6, 4)}
     assert built.row("softmax")["recognised_as"] == "Attention"
     assert_same(built.run(inputs), run_ort(model, inputs))
+
+
+def test_the_faint_bins_of_a_steady_signal_keep_a_phase():
+    model = f"""{OPSET} g (float[B, 20] x, float[20] window) => (float[B, 1, 11, 2] y)
+        <int64 step = {{5}}> {{ y = STFT(x, step, window) }}"""
+    window = (0.5 - 0.5 * np.cos(np.arange(20, dtype=np.float32) * np.pi / 10)).astype(np.float32)
+    steady = floats(200, 1).repeat(20, axis=1)
+    spectrum = build(model, dims={"B": 200}).run({"x": steady, "window": window})["y"]
+    exact = np.fft.rfft(steady.astype(np.float64) * window)
+    np.testing.assert_allclose(spectrum[:, 0] @ [1, 1j], exact, rtol=1e-5, atol=1e-13)
