@@ -45,12 +45,21 @@ class _Scores:
     masks: list[Value] = field(default_factory=list)
     shapes: set[Shape] = field(default_factory=set)
     """Those that the scores had where a mask was broadcast over them."""
+    full_shape: Shape | None = None
+    """The last that they had where a mask had a matrix for each of theirs."""
+
+    @property
+    def shape(self) -> Shape:
+        return next(iter(self.shapes), self.full_shape or self.product.outputs[0].shape)
 
     def masked(self, masking: Masking, shape: Shape, *operands: Value) -> "_Scores":
         self.maskings.append(masking)
         self.masks += operands
-        if any(prod(operand.shape[:-2]) > 1 for operand in operands):
-            self.shapes.add(shape)
+        for stack in {prod(operand.shape[:-2]) for operand in operands} - {1}:
+            if stack == prod(shape[:-2]):
+                self.full_shape = shape
+            else:
+                self.shapes.add(shape)
         return self
 
 
@@ -180,11 +189,11 @@ def _objection(node: Node, softmax: Node, scores: _Scores) -> str | None:
         return f"'{softmax.name}' is not over the keys, which are the last axis"
     if len({value.dtype for value in tensors}) > 1:
         return "its queries and its values differ in type"
-    if len(scores.shapes) > 1 or len(next(iter(scores.shapes), made.shape)) > 4:
+    if len(scores.shapes) > 1 or len(scores.shape) > 4:
         return "its masks need more axes than batch, heads, queries and keys"
     stacks = [prod(value.shape[:-2]) for value in (*tensors, node.outputs[0])]
     shared = all(value.shape[:-2] == (*made.shape[:1], 1) for value in tensors[1:])
-    shared = shared and made.rank == node.operands[0].rank == 4 and scores.shapes <= {made.shape}
+    shared = shared and made.rank == node.operands[0].rank == 4 and scores.shape == made.shape
     if shared and made.shape == node.operands[0].shape:
         del stacks[1:3]
     if set(stacks) != {prod(made.shape[:-2])}:
@@ -210,7 +219,7 @@ def attention(op: MatMul, node: Node, build: Builder) -> Value | None:
     scale = scores.scale * on_query * on_keys * on_key
     if not isfinite(scale):
         return None
-    batch = (1, 1, *next(iter(scores.shapes), scores.product.outputs[0].shape))[-4]
+    batch, heads = (1, 1, *scores.shape)[-4:-2]
     few_keys, few_values = _unrepeated(build, key, batch), _unrepeated(build, value, batch)
     if few_keys and few_values and few_keys.shape[1] == few_values.shape[1]:
         key, value = few_keys, few_values
@@ -219,7 +228,12 @@ def attention(op: MatMul, node: Node, build: Builder) -> Value | None:
         for each in (query, key, value)
     ]
     fused = MaskedAttention(scale, scores.softcap, tuple(scores.maskings), unguarded is not None)
-    masks = [reshape(build, mask, mask.shape[-4:]) for mask in scores.masks]
+    masks = [
+        reshape(build, mask, (batch, heads, *mask.shape[-2:]))
+        if prod(mask.shape[:-2]) == batch * heads > 1
+        else reshape(build, mask, mask.shape[-4:])
+        for mask in scores.masks
+    ]
     result = reshape(build, build.recognised(fused, *by_head, *masks), node.outputs[0].shape)
     for made in build.made:
         if made.op is not fused:

@@ -142,3 +142,24 @@ def test_the_faint_bins_of_a_steady_signal_keep_a_phase():
     spectrum = build(model, dims={"B": 200}).run({"x": steady, "window": window})["y"]
     exact = np.fft.rfft(steady.astype(np.float64) * window)
     np.testing.assert_allclose(spectrum[:, 0] @ [1, 1j], exact, rtol=1e-5, atol=1e-13)
+
+
+@pytest.mark.parametrize("bias", [(6, 1, 5), (6, 5, 5), (5, 5)])
+@pytest.mark.parametrize("mask", [(2, 1, 5, 5), (3, 1, 5), (2, 3, 5, 5)])
+def test_attention_is_recognised_with_a_bias_added_before_the_heads_are_grouped(bias, mask):
+    model = f"""{OPSET} g (float[6, 5, 4] q, float[6, 4, 5] k, float[6, 5, 4] v,
+        float{list(bias)} bias, float{list(mask)} mask) => (float[6, 5, 4] y)
+        <int64[4] by_head = {{2, 3, 5, 5}}, int64[3] flat = {{6, 5, 5}}> {{
+        scores = MatMul(q, k)
+        biased = Add(scores, bias)
+        grouped = Reshape(biased, by_head)
+        masked = Add(grouped, mask)
+        [softmax] weights = Softmax(masked)
+        stacked = Reshape(weights, flat)
+        y = MatMul(stacked, v)
+    }}"""
+    built = build(model)
+    inputs = {"q": floats(6, 5, 4), "k": floats(6, 4, 5), "v": floats(6, 5, 4)}
+    inputs |= {"bias": floats(*bias), "mask": floats(*mask)}
+    assert built.row("softmax")["recognised_as"] == "Attention"
+    assert_same(built.run(inputs), run_ort(model, inputs))
