@@ -1,5 +1,6 @@
 """A refresh and a listing among many custom ops: `python -m benchmarks.catalog [COUNT]`."""
 
+import argparse
 import sys
 import tempfile
 import time
@@ -62,7 +63,7 @@ def measure(http, plugins, count):
     return median(refreshes) < limit_ms and max(during) < SLOW_IMPORT_S * 1e3 / 2
 
 
-def main(count=1000):
+def main(count):
     with tempfile.TemporaryDirectory() as folder:
         plugins = Path(folder, "plugins")
         plugins.mkdir()
@@ -71,4 +72,6 @@ def main(count=1000):
 
 
 if __name__ == "__main__":
-    sys.exit(0 if main(*map(int, sys.argv[1:])) else 1)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int, nargs="?", default=1000)
+    sys.exit(0 if main(parser.parse_args().count) else 1)

@@ -3,9 +3,9 @@
 python -m benchmarks.dashboard [NODES]
 """
 
+import argparse
 import random
 import statistics
-import sys
 import tempfile
 import time
 
@@ -63,4 +63,6 @@ def main(size):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5000)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", type=int, nargs="?", default=5000)
+    main(parser.parse_args().nodes)
