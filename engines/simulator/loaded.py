@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from engines.catalog.snapshot import Catalog
-from engines.ir.constants import Blobs, Constant, evaluate
-from engines.ir.dtypes import NAME_OF_NUMPY_TYPE, NUMPY_TYPES, Array, dtype_of
+from engines.ir.constants import BlobRange, Blobs, Constant, evaluate
+from engines.ir.dtypes import ITEM_BYTES, NAME_OF_NUMPY_TYPE, Array, dtype_of
 from engines.ir.halves import copy_as
 from engines.ir.inference import KERNEL_ERRORS
 from engines.ir.types import TensorType
@@ -148,23 +148,32 @@ class LoadedModel:
 
     def _load(self, weights: Iterable[Weight]) -> None:
         """Evaluate into one block: it gets huge pages, which fault in several times as fast."""
-        types = {
-            (index, wide): type._replace(dtype="float32") if wide else type
-            for index, wide in weights
-            if (index, wide) not in self._weights and (type := self._constants[index].type)
+        wanted = {w: self._constants[w[0]] for w in weights if w not in self._weights}
+        _require_values(wanted.values())
+        sizes = {
+            (index, wide): constant.type.nbytes * (1 + wide)
+            for (index, wide), constant in wanted.items()
+            if wide or not _usable_as_it_lies(constant)
         }
-        starts = [0, *accumulate(-(-t.nbytes // ALIGNMENT) * ALIGNMENT for t in types.values())]
-        _require_values(self._constants[index] for index, _ in types)
-        block = np.empty(starts[-1], np.uint8)
-        for (weight, type), start in zip(types.items(), starts, strict=False):
-            (array,) = evaluate_weights([self._constants[weight[0]]])
-            if type.planned:
-                held = block[start : start + type.nbytes].view(NUMPY_TYPES[type.dtype])
-                copy_as(held.reshape(type.shape), array)
-                array = held.reshape(type.shape)
+        starts = [0, *accumulate(-(-size // ALIGNMENT) * ALIGNMENT for size in sizes.values())]
+        block, start_of = np.empty(starts[-1], np.uint8), dict(zip(sizes, starts, strict=False))
+        for weight, constant in wanted.items():
+            (array,) = evaluate_weights([constant])
+            if weight in sizes:
+                dtype = np.dtype(np.float32) if weight[1] else array.dtype
+                held = block[start_of[weight] :][: sizes[weight]].view(dtype).reshape(array.shape)
+                copy_as(held, array)
+                array = held
             array = array.view()
             array.flags.writeable = False
             self._weights[weight] = array
+
+
+def _usable_as_it_lies(constant: Constant) -> bool:
+    """An aligned range of a blob stays mapped, and all devices share its pages."""
+    if isinstance(constant, BlobRange):
+        return constant.offset % ITEM_BYTES[constant.type.dtype] == 0
+    return not constant.type.planned
 
 
 def _deadline(time_limit_s: float | None) -> float:
