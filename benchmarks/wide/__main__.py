@@ -77,16 +77,16 @@ def make_inputs(corpus: Path, folder: Path) -> dict[str, Any]:
 
 @contextmanager
 def open_site(folder: Path, on_dask: bool) -> Iterator[Site]:
-    (plugins := folder / "plugins").mkdir(parents=True)
     with ExitStack() as stack:
         if on_dask:
-            farm = stack.enter_context(farms.several_machines(folder, "--plugins", plugins))
+            farm = stack.enter_context(farms.several_machines(folder))
             farm.await_health()
-            service = farm.service
+            service, plugins = farm.service, farm.service.folder / "plugins"
         else:
+            (plugins := folder / "plugins").mkdir(parents=True)
             service = stack.enter_context(warm_service("--plugins", plugins))
         with service.client() as client, service.http() as http:
-            yield Site(service, client, http, folder)
+            yield Site(service, client, http, folder, plugins)
 
 
 def measure(prepare: Callable[[], Work | None]) -> str:

@@ -36,6 +36,7 @@ class Site:
     client: Client
     http: httpx.Client
     folder: Path
+    plugins: Path
 
     def ask(self, method: str, path: str, **request: Any) -> Work:
         """The answer is read and dropped, as by `curl`."""
@@ -279,11 +280,11 @@ def list_models(site: Site, count: int) -> Ways:
 
 def refresh(site: Site, count: int) -> Ways:
     """One of `count` plug-ins has changed."""
-    files = [site.folder / "plugins" / f"op{index}.py" for index in range(count)]
+    files = [site.plugins / f"op{index}.py" for index in range(count)]
     if missing := [file for file in files if not file.exists()]:
         for file in missing:
             file.write_text(scaling(file.stem.title(), 1))
-        site.client.ops.refresh()
+        assert len(site.client.ops.refresh()["added"]) == len(missing)
     files[0].write_text(scaling("Op0", secrets.randbits(20)))
     return Ways(
         "reading the files",
