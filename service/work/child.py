@@ -1,5 +1,6 @@
 """The life of a compile worker or a device: take an order, do it, reply."""
 
+import gc
 import os
 import pickle
 import resource
@@ -19,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from schemas.problems import Refusal
 from service.errors import OverLimit
 from service.farm.messages import Message, pack, size_of
+from service.heap import collect_rarely
 from service.settings import MachineSettings
 from service.work.workshop import NotLoaded, Order, Reply, Residence, Workshop
 
@@ -69,6 +71,8 @@ def serve(channel: socket.socket, sign: Sign, kind: Kind, settings: MachineSetti
     channel.setblocking(True)
     if kind == "device" and settings.device_threads > 1:
         threadpool_limits(settings.device_threads)
+    if kind == "worker":
+        collect_rarely()
     residence = Residence(settings, sign.showing)
     flag = "compile_memory" if kind == "worker" else "device_memory"
     memory = limit_memory(getattr(settings, flag))
@@ -89,6 +93,8 @@ def serve(channel: socket.socket, sign: Sign, kind: Kind, settings: MachineSetti
         while incoming.read(HEADER.size):
             # Straight from the socket, so that a large body is not held twice.
             send(Frame.REPLY, _fulfil(pickle.load(incoming), residence, tell, too_large))
+            if kind == "worker":
+                gc.collect(1)  # What the order left behind, now that nobody waits.
 
 
 def _fulfil(
