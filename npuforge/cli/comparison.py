@@ -16,8 +16,8 @@ from npuforge.cli.flags import (
     parse_option,
     service_flags,
 )
+from npuforge.cli.opening import backend_for, is_built, open_model
 from npuforge.cli.output import in_bytes, in_time, plain, print_json, print_table, say, wants_json
-from npuforge.cli.run import backend_for, is_built, open_model
 
 _NODES_SHOWN = 20
 _FIGURES = "latency_us", "arena_bytes", "weight_bytes", "kernels", "fallback_nodes"

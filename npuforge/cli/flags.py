@@ -1,6 +1,8 @@
 """The flags that several commands share."""
 
+import gc
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -63,6 +65,8 @@ def service_url() -> str | None:
 @contextmanager
 def connect() -> Iterator["Client"]:
     """A client of the service at --url, or on this machine. Print after leaving the block."""
+    # httpx goes without its own command line, whose imports take a third of its time.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     from npuforge.client import Client
 
     with progress() as callbacks, Client(service_url(), **callbacks) as client:
@@ -76,8 +80,12 @@ def compiler() -> Iterator["Client | LocalCompiler"]:
         with connect() as client:
             yield client
     else:
+        from service.heap import collect_rarely
+
+        collect_rarely()
         from npuforge.local import LocalCompiler
 
+        gc.freeze()  # Or Python would walk all that was imported as it exits.
         with progress() as callbacks:
             plugins = click.get_current_context().meta.get(_PLUGINS)
             yield LocalCompiler(callbacks.get("on_stage"), plugins, local_targets())

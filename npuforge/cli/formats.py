@@ -15,8 +15,8 @@ from npuforge.cli.flags import (
     json_flag,
     service_flags,
 )
+from npuforge.cli.opening import is_model_id, open_model
 from npuforge.cli.output import plain, print_json, say, wants_json
-from npuforge.cli.run import is_model_id, open_model
 
 _data_file_flag = click.option(
     "--external-data",

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from npuforge.cli.flags import compile_flags, compiler, connect, service_flags
+from npuforge.cli.opening import is_model_id, open_model
 from npuforge.cli.output import print_json, wants_json
-from npuforge.cli.run import is_model_id, open_model
 
 
 @click.command()

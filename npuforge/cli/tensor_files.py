@@ -106,19 +106,20 @@ def write_outputs(path: Path, outputs: Arrays) -> None:
         # numpy's own writer takes names as keywords, which "file" and others cannot be.
         with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
             for name, array in outputs.items():
-                archive.writestr(f"{name}.npy", _as_npy(name, array))
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, _storable(name, array))
         content = buffer.getvalue()
     elif len(outputs) == 1:
-        content = _as_npy(*next(iter(outputs.items())))
+        np.save(buffer := io.BytesIO(), _storable(*next(iter(outputs.items()))))
+        content = buffer.getvalue()
     else:
         raise click.UsageError(f"A .npy file holds one tensor, not {len(outputs)}. Write .npz.")
     write_file(path, [content])
 
 
-def _as_npy(name: str, array: Any) -> bytes:
+def _storable(name: str, array: Any) -> Any:
     if array.dtype.kind == "O":
         array = array.astype(str)
     elif not hasattr(np, array.dtype.name):
         raise click.UsageError(f"numpy's files cannot hold '{name}', a {array.dtype}. Write .json.")
-    np.save(buffer := io.BytesIO(), array)
-    return buffer.getvalue()
+    return array
