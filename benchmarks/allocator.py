@@ -36,9 +36,10 @@ def check_apart(blocks: list[Block], offsets: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
     print_head("problem", "blocks", "height over bound", "seconds")
     ratios = []
-    for path in sorted(parser.parse_args().folder.glob("*.csv")):
+    for path in sorted(folder.glob("*.csv")):
         blocks = read_blocks(path)
         started = time.process_time()
         bound = lower_bound(blocks)

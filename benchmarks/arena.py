@@ -8,12 +8,13 @@ from npuforge.local import LocalCompiler
 
 
 def main() -> None:
+    arguments = corpus_parser(__doc__).parse_args()
     compiler = LocalCompiler()
     print_head(
         *("model", "one stream, KiB", "over the bound", "for memory, KiB"),
         *("by default, KiB", "streams", "time over one stream's"),
     )
-    for model in real_models(corpus_parser(__doc__).parse_args()):
+    for model in real_models(arguments):
         single, lean, default = (
             compiler.compile(model.path, shapes=model.shapes, **options).summary
             for options in ({"max_streams": 1}, {"optimize_for": "memory"}, {})

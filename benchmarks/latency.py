@@ -3,6 +3,7 @@
 python -m benchmarks.latency
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -79,6 +80,7 @@ def under_load(service: Service) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with warm_service() as running:
         beside_floors(running)
         print()
