@@ -18,6 +18,7 @@ from engines.ir.types import (
     ShapeError,
     TensorType,
     Undecidable,
+    guarded,
 )
 from schemas.limits import Limits
 
@@ -56,10 +57,7 @@ def _infer_shapes(op: Op, inputs: Sequence[Value | None]) -> Shape | list[Shape]
 
 
 def _guarded(value: Value) -> Value:
-    if value.shape == UNKNOWN_RANK:
-        return value
-    shape = tuple(UNKNOWN if dim == RUN_TIME else dim for dim in value.shape)
-    return Value(value.name, value.type._replace(shape=shape))
+    return Value(value.name, value.type._replace(shape=guarded(value.shape)))
 
 
 def _stored(shape: Shape) -> Shape:
