@@ -26,6 +26,8 @@ def parse_json(data: bytes | str) -> Any:
         before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip(", \t\r\n")
         comma = before.endswith(",") or error.doc[error.pos : error.pos + 1] == ","
         cause = "Remove the trailing comma" if comma and after[:1] in ("]", "}") else error.msg
+        if after.startswith(("//", "/*", "#")):
+            cause = "Remove the comment, since JSON has none"
         message = f"The JSON is malformed at line {error.lineno}, column {error.colno}. {cause}."
     except UnicodeDecodeError as error:
         message = f"The JSON is not Unicode text, at byte {error.start}. Save it as UTF-8."

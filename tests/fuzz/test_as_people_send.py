@@ -36,6 +36,7 @@ SAVED = {
 }
 AMBIGUOUS = [
     (lambda text: text.rstrip()[:-1] + ",}", "trailing comma"),
+    (lambda text: "// mine\n" + text, "Remove the comment"),
     (lambda text: text.replace('"dtype"', '"dtype": "int8", "dtype"'), "'dtype' stands twice"),
     (lambda text: text.replace("[[1,", "[[1e39,"), "does not fit float32"),
     (lambda text: text.replace("[[1,", "[[1e999,"), "does not fit any type"),
