@@ -91,6 +91,10 @@ def compiler() -> Iterator["Client | LocalCompiler"]:
             yield LocalCompiler(callbacks.get("on_stage"), plugins, local_targets())
 
 
+gear_index_flag = click.option(
+    "--gear-index", "gear", type=click.IntRange(0), help="Which gear. By default, the largest."
+)
+
 targets_flag = click.option(
     "--targets",
     type=click.Path(exists=True, file_okay=False, path_type=Path),

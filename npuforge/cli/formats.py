@@ -12,6 +12,7 @@ from npuforge.cli.flags import (
     compile_flags,
     compiler,
     connect,
+    gear_index_flag,
     json_flag,
     service_flags,
 )
@@ -36,7 +37,7 @@ _data_file_flag = click.option(
     help="Round 16-bit floats where a kernel stores them, as the simulator does (the default), "
     "or after every op, which leaves no casts inside kernels.",
 )
-@click.option("--gear-index", "gear", type=int, help="Which gear. By default, the largest.")
+@gear_index_flag
 @_data_file_flag
 @compile_flags
 @service_flags

@@ -4,17 +4,17 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import compile_flags, compiler, connect, service_flags
+from npuforge.cli.flags import compile_flags, compiler, connect, gear_index_flag, service_flags
 from npuforge.cli.opening import is_model_id, open_model
 from npuforge.cli.output import print_json, wants_json
 
 
 @click.command()
 @click.argument("model")
-@click.option("--of-gear", type=click.IntRange(0), help="A gear's index. By default, the largest.")
+@gear_index_flag
 @compile_flags
 @service_flags
-def kernels(model: str, of_gear: int | None, options: dict[str, Any]) -> None:
+def kernels(model: str, gear: int | None, options: dict[str, Any]) -> None:
     """Print the kernel graph of MODEL, with each port classed as in, out or internal.
 
     MODEL is an ONNX or .json file, a built .npuf file, or the id of a model on the service.
@@ -23,7 +23,7 @@ def kernels(model: str, of_gear: int | None, options: dict[str, Any]) -> None:
     npuforge kernels examples/mlp.json
     """
     with connect() if is_model_id(model) else compiler() as backend:
-        text = open_model(backend, model, options).kernels(of_gear)
+        text = open_model(backend, model, options).kernels(gear)
     if wants_json():
         print_json({"text": text})
     else:

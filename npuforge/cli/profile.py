@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import NEW_FILE, compile_flags, service_flags
+from npuforge.cli.flags import NEW_FILE, compile_flags, gear_index_flag, service_flags
 from npuforge.cli.opening import backend_for, open_model
 from npuforge.cli.output import in_time, print_json, print_table, say, wants_json
 from npuforge.cli.report import describe_estimate
@@ -15,11 +15,11 @@ from npuforge.cli.report import describe_estimate
 @click.argument("model")
 @click.option("--trace", type=NEW_FILE, help="Write the timeline as a file that Perfetto opens.")
 @click.option("--top", type=click.IntRange(1), default=15, help="How many kernels to list.")
-@click.option("--of-gear", type=click.IntRange(0), help="A gear's index. By default, the largest.")
+@gear_index_flag
 @compile_flags
 @service_flags
 def profile(
-    model: str, trace: Path | None, top: int, of_gear: int | None, options: dict[str, Any]
+    model: str, trace: Path | None, top: int, gear: int | None, options: dict[str, Any]
 ) -> None:
     """Show where the estimated time of MODEL goes, the slowest kernels first.
 
@@ -30,9 +30,9 @@ def profile(
     """
     with backend_for(model) as backend:
         built = open_model(backend, model, options)
-        answer = built.profile(of_gear)
+        answer = built.profile(gear)
         if trace:
-            built.save_trace(trace, of_gear)
+            built.save_trace(trace, gear)
     if wants_json():
         print_json(answer)
         return

@@ -230,3 +230,10 @@ def test_bash_takes_the_completion_script(cli):
     script = cli("completion bash") + "\ncomplete -p npuforge"
     shell = subprocess.run(["bash", "-c", script], capture_output=True, env=clean_environment())
     assert b"_npuforge_completion" in shell.stdout
+
+
+@pytest.mark.parametrize("command", ["profile", "kernels", "export -o out.onnx"])
+def test_one_flag_picks_a_gear_in_every_command(cli, command):
+    line = f"{command} {ROOT}/examples/mlp.json --option dims={{}} --gear batch=1 --gear batch=8"
+    cli(f"{line} --gear-index 1")
+    assert "no gear 2" in cli(f"{line} --gear-index 2", status=1)
