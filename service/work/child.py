@@ -10,7 +10,7 @@ import struct
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from multiprocessing import RawArray, parent_process
 from typing import Literal
@@ -80,7 +80,11 @@ def serve(channel: socket.socket, sign: Sign, kind: Kind, settings: MachineSetti
         "memory_limit", f"The work needs more than {memory:,} bytes (--{flag.replace('_', '-')})."
     )
 
-    with channel.makefile("rb") as incoming, channel.makefile("wb") as outgoing:
+    with (
+        suppress(ConnectionError),  # The server has gone.
+        channel.makefile("rb") as incoming,
+        channel.makefile("wb") as outgoing,
+    ):
 
         def send(kind: Frame, content: Message) -> None:
             outgoing.writelines([HEADER.pack(kind, size_of(content)), *content])
