@@ -130,7 +130,7 @@ def split_pair(text: str, form: str) -> tuple[str, str]:
 def _size(text: str) -> int:
     if not re.fullmatch(r"\s*[0-9]{1,19}\s*", text):
         raise click.BadParameter(f"'{text}' is not a size.")
-    return int(text)
+    return int(text.strip())
 
 
 def _dims(text: str) -> dict[str, int]:
