@@ -131,4 +131,6 @@ def reference_op(
     proto.output[:] = [f"out{index}" for index in range(len(types))]
     first = next((value.dtype for value in present.values()), "float32")
     outputs = tuple((type or TensorType(first, UNKNOWN_RANK))[:2] for type in types)
-    return Reference(proto.SerializeToString(), tuple(sorted(opsets.items())), outputs)
+    op = Reference(proto.SerializeToString(), tuple(sorted(opsets.items())), outputs)
+    op.require_kernel()
+    return op

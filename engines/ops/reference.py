@@ -10,7 +10,7 @@ from engines.ir.containers import box, unbox
 from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import Op, op
-from engines.ir.types import Shape, guarded
+from engines.ir.types import Shape, ShapeError, guarded
 
 _IMAGE_FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
@@ -48,6 +48,16 @@ class Reference(Op):
         results = _evaluator(self.node, self.imports).run(None, feeds)
         pairs = zip(results, self.outputs, strict=False)
         return [box(result, dtype) for result, (dtype, _) in pairs]
+
+    def require_kernel(self) -> None:
+        """So that a model which could never run is refused when it is compiled."""
+        try:
+            _evaluator(self.node, self.imports)
+        except Exception as error:  # It has no one way to say that it cannot take a node.
+            cause = str(error).partition("\n")[0][:200]
+            raise ShapeError(
+                f"neither we nor onnx.reference have a kernel for it ({cause})"
+            ) from error
 
     def __str__(self) -> str:
         return str(onnx.NodeProto.FromString(self.node).op_type)

@@ -140,3 +140,18 @@ def test_external_data_arrives_as_blobs_and_never_as_a_path(tmp_path):
     built = build(data, blobs=blobs, external_data=files)
     assert built.build.blobs == set(files.values())
     assert_same(built.run({"x": X}), {"y": X * X})
+
+
+def test_zip_map_labels_each_row_as_onnx_runtime_does():
+    model = """<ir_version: 9, opset_import: ["" : 18, "ai.onnx.ml" : 1]>
+        g (float[2,2] x) => (seq(map(string, float)) y) {
+            y = ai.onnx.ml.ZipMap<classlabels_strings = ["cat", "dog"]>(x) }"""
+    inputs = {"x": X.reshape(2, 2)}
+    assert encode_tensor(build(model).run(inputs)["y"])["data"] == run_ort(model, inputs)["y"]
+
+
+def test_an_op_that_nothing_can_run_is_refused_by_the_compile():
+    (fault,) = faults("""<ir_version: 9, opset_import: ["" : 18, "ai.onnx.ml" : 1]>
+        g (int64[2] x) => (string[2] y) {
+            y = ai.onnx.ml.CategoryMapper<cats_int64s = [1], cats_strings = ["a"]>(x) }""")
+    assert "have a kernel" in fault.message
