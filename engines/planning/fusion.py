@@ -65,8 +65,9 @@ def fuse(
             if value and (source := draft_of.get(viewed.get(value, value).producer)):
                 feeding.setdefault(source, []).append(value)
         if node.outputs[0] in viewed:
-            for source in feeding:
-                source.growing &= source.nodes[0].hints == node.hints
+            # A kernel that takes in the view also reads its shape, which must be stored by then.
+            for source, values in feeding.items():
+                source.growing &= source.nodes[0].hints == node.hints and values == node.inputs[:1]
             continue
         engine = placements[node].engine
         role = role_of(node, engine)
