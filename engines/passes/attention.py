@@ -63,6 +63,10 @@ class _Scores:
         return self
 
 
+def _same_matrices(source: Value, value: Value) -> bool:
+    return source.shape[-2:] == value.shape[-2:] and source.type.static == value.type.static
+
+
 def _same_rows(value: Value) -> Value:
     """Look through casts between floats, and through views that only regroup the matrices."""
     for _ in range(_MOST_STEPS):
@@ -70,7 +74,7 @@ def _same_rows(value: Value) -> Value:
         if node is None or not (node.op.unit == "view" or type(node.op) is Cast):
             break
         source = node.operands[0]
-        if source.dtype not in FLOATS or source.shape[-2:] != value.shape[-2:]:
+        if source.dtype not in FLOATS or not _same_matrices(source, value):
             break
         value = source
     return value
@@ -147,7 +151,7 @@ def _without_scale(build: Builder, value: Value) -> tuple[Value, float]:
 
 def _regrouped(build: Builder, value: Value) -> Value:
     found = build.match(value, Op)
-    if found and found[0].unit == "view" and found[1].operands[0].shape[-2:] == value.shape[-2:]:
+    if found and found[0].unit == "view" and _same_matrices(found[1].operands[0], value):
         return found[1].operands[0]
     return value
 

@@ -34,7 +34,8 @@ def scale_and_shift(op: BatchNormalization, node: Node, build: Builder) -> Value
     found = convolution or dense
     if found and data.uses == 1 and all(value.constant for value in found[1].operands[1:]):
         product, (source, weights, *bias) = found[0], found[1].operands
-        if isinstance(product, Conv) or (product.beta == 1 and data.rank == 2):
+        # FusedConv and FusedGemm end in an activation, which a scale cannot pass.
+        if type(product) is Conv or (type(product) is Gemm and product.beta == 1):
             axis = 0 if isinstance(product, Conv) or product.transB else 1
             weights = build(Mul(), cast(build, weights, wide), along(axis, weights.rank, scale))
             if bias:

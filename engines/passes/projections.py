@@ -15,6 +15,12 @@ _FARTHEST = 64
 """Nodes between siblings. One that is needed much later would hold its memory until then."""
 _MOST_SIBLINGS = 4
 """Each brings an epilogue, and all of those must fit into one kernel."""
+_SINGLE = ((), (1,), (1, 1))
+
+
+def _per_column_input(node: Node) -> int:
+    """The position of the bias, or of the weights' zero point."""
+    return 2 if isinstance(node.op, Gemm) else 3
 
 
 def _by_column(node: Node, index: int) -> bool:
@@ -24,7 +30,7 @@ def _by_column(node: Node, index: int) -> bool:
         return False
     if index == 1:
         return value.rank == 2
-    return value.shape == (columns,) and (isinstance(node.op, Gemm) or index == 3)
+    return value.shape == (columns,) and index == _per_column_input(node)
 
 
 def _family(node: Node, context: Context) -> Hashable:
@@ -40,7 +46,7 @@ def _family(node: Node, context: Context) -> Hashable:
     for index, value in enumerate(node.inputs):
         if value and _by_column(node, index):
             parts.append(value.dtype)
-        elif value and index > 1 and isinstance(node.op, Gemm) and value.type.size != 1:
+        elif value and index == _per_column_input(node) and value.shape not in _SINGLE:
             return None
         else:
             parts.append(value and (value.constant or value))

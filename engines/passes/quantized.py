@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
+from engines.ir.dtypes import HALF_TYPES
 from engines.ir.graph import Node, Value
 from engines.ir.op import Op
 from engines.ir.types import UNKNOWN_RANK, normalize_axes
@@ -104,7 +105,12 @@ def _factor(build: Builder, left: Quantized, right: Quantized) -> Value:
 
 def _scaled(build: Builder, sums: Value, factor: Value, bias: Value | None) -> Value:
     result = build(Mul(), cast(build, sums, "float32"), factor)
-    return cast(build, build(Add(), result, bias) if bias else result, build.root.outputs[0].dtype)
+    result = build(Add(), result, bias) if bias else result
+    # Sums and scales do not fit 16 bits, whatever type was asked for the product.
+    for node in build.made:
+        if node.hints.precision in HALF_TYPES:
+            node.hints = node.hints._replace(precision=None)
+    return cast(build, result, build.root.outputs[0].dtype)
 
 
 @rule(Conv)

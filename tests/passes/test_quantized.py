@@ -90,3 +90,10 @@ def test_scaling_activation_and_requantisation_join_the_product():
 def test_the_pass_can_be_switched_off():
     built = run_checked(*qdq(*LOWERED["conv"]), disable_passes=["lower_quantized"])
     assert not integer_products(built)
+
+
+def test_sums_are_scaled_in_float32_under_any_override():
+    model, feeds = qdq("y = MatMul(a, b)", (3, 512), (512, 4))
+    built = build(model, op_precision={"MatMul": "fp16", "DequantizeLinear": "fp16"})
+    assert integer_products(built)
+    assert_same(built.run(feeds), run_ort(model, feeds), atol=1e-4)

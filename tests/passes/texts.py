@@ -43,6 +43,7 @@ def model(inputs, body, outputs="y", weights=None, dtype="float32", opset=18):
     initializers = [numpy_helper.from_array(array, name) for name, array in constants.items()]
     graph = helper.make_graph(nodes, "g", ports, results, initializers)
     opsets = [helper.make_opsetid("", opset)]
+    opsets += [helper.make_opsetid(domain, 1) for domain in {n.domain for n in nodes} if domain]
     return helper.make_model(graph, opset_imports=opsets, ir_version=9), feeds
 
 
