@@ -31,10 +31,11 @@ PASSES = (
 
 
 def simplify(graph: Graph, context: Context) -> None:
-    for each in list(graph.with_bodies()):
+    graphs = list(graph.with_bodies())
+    for each in graphs:
         for step in PASSES:
             if context.enabled(step.name):
                 step.run(each, context)
             elif step is dead_code:
                 keep_dead_code(each, context)
-        choose_precision(each, context)
+    choose_precision(graphs, context)

@@ -1,6 +1,6 @@
 """Gives each node its float type, and casts between them. Inputs and outputs keep theirs."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from engines.ir.constants import Constant
 from engines.ir.dtypes import HALF_TYPES, ITEM_BYTES
@@ -9,6 +9,7 @@ from engines.ops.casts import Cast
 from engines.ops.narrowing import SaturatingCast
 from engines.ops.recognised import MaskedAttention
 from engines.passes.context import Context, prune
+from engines.passes.decisions import deciding_nodes
 from engines.passes.overrides import FOLLOW, KEEP
 from engines.passes.sensitivity import FLOATS, sensitive_nodes
 from schemas.options import Options
@@ -27,7 +28,15 @@ _DATA_ONLY = frozenset(
 _ANY = range(1 << 30)
 
 
-def choose_precision(graph: Graph, context: Context) -> None:
+def choose_precision(graphs: Sequence[Graph], context: Context) -> None:
+    """`graphs` are a graph's bodies, and last the graph itself."""
+    lowers = context.options.precision != "origin"
+    deciding = deciding_nodes(graphs, context.target) if lowers else set()
+    for graph in graphs:
+        _retype(graph, deciding, context)
+
+
+def _retype(graph: Graph, deciding: Container[Node], context: Context) -> None:
     options = context.options
     half = _HALVES[options.precision]
     sensitive = sensitive_nodes(graph, half, context.target)
@@ -40,6 +49,8 @@ def choose_precision(graph: Graph, context: Context) -> None:
             node.hints = node.hints._replace(precision=None)
         if node in sensitive and wanted in (None, FOLLOW, KEEP):
             wanted = "float32"
+        elif node in deciding and wanted in (None, FOLLOW):
+            wanted = KEEP
         elif wanted is None:
             wanted = _default(node, half, mixed=options.precision == "mixed")
         types.add(node, _followed(node) if wanted == FOLLOW else wanted)

@@ -4,7 +4,7 @@ import ml_dtypes
 
 from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES
 from engines.ir.graph import Graph, Node, Value
-from engines.ops.casts import Cast
+from engines.ops.casts import Cast, CastLike
 from engines.ops.elementwise import Add, Exp, Mul, Pow
 from engines.ops.generators import Range
 from engines.ops.matmul import MatMul
@@ -15,6 +15,8 @@ from schemas.targets import Target
 
 FLOATS = HALF_TYPES | {"float32"}
 """The types among which a precision chooses. float64 was asked for on purpose."""
+WIDE_INTEGERS = frozenset({"int16", "uint16", "int32", "uint32", "int64", "uint64"})
+"""Those with values that a 16-bit float lacks."""
 _LONGEST_WAY = 4
 """Nodes that are searched between a sum and the square that it adds up."""
 _SUMS = (Reduce, AveragePool, GlobalAveragePool)
@@ -63,8 +65,9 @@ def _passes_on(node: Node, target: Target) -> bool:
 
 def _lossy(node: Node, half: str) -> tuple[Node, ...]:
     op = node.op
-    if isinstance(op, Cast):
-        return (node,) if op.to in FLOATS and node.operands[0].dtype in ("int32", "int64") else ()
+    if isinstance(op, Cast | CastLike):
+        counts = node.operands[0].dtype in WIDE_INTEGERS and node.outputs[0].dtype in FLOATS
+        return (node,) if counts else ()
     if op.elementwise:
         for value in node.inputs:
             if value and value.constant and _out_of_range(value, half):

@@ -119,6 +119,58 @@ def test_what_fp16_cannot_hold_stays_in_float32(body, off):
     checked(case, 5e-3, precision="fp16", disable_passes=off)
 
 
+@pytest.mark.parametrize("dtype", ["int16", "uint16", "uint32", "uint64"])
+@pytest.mark.parametrize("cast", ["Cast<to=1>(count)", "CastLike(count, x)"])
+def test_any_wide_integer_is_cast_to_float32(cast, dtype):
+    case = model({"x": [4], "count": np.array(2049, dtype)}, f"n = {cast}; y = Sin(n)")
+    checked(case, precision="fp16", disable_passes=["remove_no_ops"])
+
+
+LENGTH = "c = Ceil(d); s = ReduceSum<keepdims=0>(c); n = Cast<to=7>(s); y = Range(zero, n, one);"
+THRESHOLD = "k = Less(d, #0); f = Cast<to=1>(k);" + LENGTH.replace("(d", "(f")
+WHILE = """last, y = Loop<body = b (int64 i, bool c, float[1] t) => (bool go, float[1] u, int64 j)
+    { u = Add(t, #1) go = Less(u, #2052) j = Identity(i) }>(most, yes, start)"""
+BRANCHES = "<then_branch = t () => (y0) {{ {} }}, else_branch = e () => (y1) {{ y1 = {} }}>(yes);"
+DECISIONS = {
+    "a predicted length": "d = MatMul(x, w);" + LENGTH,
+    "a length from a branch": "d = If" + BRANCHES.format("y0 = MatMul(x, w)", "Neg(x)") + LENGTH,
+    "a length in a branch": "d = MatMul(x, w); y = If"
+    + BRANCHES.format(LENGTH.replace("y =", "y0 ="), "Range(zero, one, one)"),
+    "ids among the features": "f = Slice(ids, #[0], #[1]); i = Cast<to=7>(f); y = Gather(rows, i)",
+    "the end of a loop": "start = Slice(ids, #[0], #[1]);" + WHILE,
+    "unfolded scales": "s = Mul(#1.4999, w); k = Reshape(s, #[4]); t = Slice(k, #[0], #[1]);"
+    'y = Resize(pair, "", t)',
+}
+
+
+@pytest.mark.parametrize("off", [[], ["all"]], ids=str)
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "mixed"])
+@pytest.mark.parametrize("name", DECISIONS)
+def test_what_decides_a_size_or_an_index_keeps_its_type(name, precision, off):
+    inputs = {"x": np.float32([[2.0001, 3.0001]]), "ids": np.float32([2049, 0.5]), "pair": [4]}
+    weights = {"w": np.eye(2, dtype="float32"), "rows": np.arange(2100), "most": np.array(9)}
+    weights |= {"zero": np.array(0), "one": np.array(1)}
+    case = model(inputs | {"yes": np.array(True)}, DECISIONS[name], weights=weights)
+    checked(case, 1e-2, precision=precision, disable_passes=off)
+
+
+@pytest.mark.parametrize(
+    ("body", "target", "expected"),
+    [
+        (LENGTH, "ascend910b2", "float32"),
+        (LENGTH, "ascend310p3", "float16"),
+        ("y = Cast<to=7>(d)", "ascend910b2", "float16"),
+        (THRESHOLD, "ascend910b2", "float16"),
+    ],
+    ids=["a size", "no float32 cube", "an index", "a threshold"],
+)
+def test_only_a_size_keeps_the_cube_in_float32(body, target, expected):
+    weights = {"w": [2, 2], "zero": np.array(0), "one": np.array(1)}
+    proto, _ = model({"x": [1, 2]}, "d = MatMul(x, w);" + body, weights=weights)
+    row = build(proto, precision="fp16", target=target).row("d")
+    assert (row["engine"], row["dtype"]) == ("aicore", expected)
+
+
 @pytest.mark.parametrize("size", [4, 4096], ids=["folded", "recipe"])
 @pytest.mark.parametrize(("precision", "largest"), [("fp16", 65504), ("bf16", 3.3895314e38)])
 def test_only_an_infinite_constant_is_infinite(precision, largest, size):
