@@ -32,6 +32,7 @@ def upgrade() -> None:
         "builds",
         ["id"],
         dict(key=Text, model_id=Text, resolved=JSON, needs=JSON, report=LargeBinary),
+        gear_rows=LargeBinary,
     )
     _create(
         "jobs",
@@ -46,6 +47,18 @@ def upgrade() -> None:
         error=JSON,
     )
     _create("devices", ["id"], dict(drained=Boolean))
+    _create("op_packages", ["digest"], dict(content=LargeBinary))
+    _create(
+        "op_versions",
+        ["version"],
+        dict(name=Text, package=Text, created_at=Double, in_service=Boolean),
+    )
+    op.create_table(
+        "op_catalog",
+        Column("id", Integer, primary_key=True, autoincrement=False),
+        Column("generation", Integer, nullable=False),
+        Column("holds", JSON, nullable=False),
+    )
     for table, column in [
         ("blob_claims", "digest"),
         ("model_claims", "model_id"),
@@ -54,6 +67,7 @@ def upgrade() -> None:
         ("jobs", "owner"),
         ("jobs", "state"),
         ("jobs", "created_at"),
+        ("op_versions", "name"),
     ]:
         op.create_index(f"ix_{table}_{column}", table, [column])
 
