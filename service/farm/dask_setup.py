@@ -26,11 +26,11 @@ def configure_dask() -> None:
             "distributed.scheduler.http.routes": [],
             "distributed.worker.http.routes": [],
             "distributed.scheduler.worker-ttl": "30s",
-            "distributed.scheduler.work-stealing": False,
-            "distributed.scheduler.active-memory-manager.start": False,
             "distributed.worker.profile.enabled": False,
             "distributed.comm.timeouts.connect": "5s",
             "distributed.admin.large-graph-warning-threshold": "1TB",
+            # Each connection would keep its last 1000 messages, with the tensors in them.
+            "distributed.admin.low-level-log-length": 1,
             "distributed.admin.tick.interval": "500ms",
             "distributed.admin.system-monitor.interval": "10s",
         }

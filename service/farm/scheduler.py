@@ -33,6 +33,8 @@ async def _run(settings: SchedulerSettings, announce: Callable[[str], None]) -> 
         security=security_for(settings.tls_dir, settings.host),
         dashboard=False,
         dashboard_address=NO_DASHBOARD,
+        # We use none, and `spans` would keep a record of every order for good.
+        extensions={},
     )
     version = farm_version()
     scheduler.handlers["npuforge_version"] = lambda: version
