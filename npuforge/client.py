@@ -22,6 +22,7 @@ T = TypeVar("T")
 DEFAULT_URL = "http://127.0.0.1:8000"
 _UNFINISHED = ("queued", "running")
 _RECONNECT_PAUSE_S = 0.2
+_PAGE = 1000
 
 
 class Job:
@@ -149,7 +150,8 @@ class Client:
         try:
             return with_request(source, options, self._uploads.store, send)
         except Refused as refusal:
-            if "damaged_blob" not in refusal.codes:
+            # The service may have dropped a file since it said that it had it.
+            if refusal.codes.isdisjoint({"damaged_blob", "unknown_blob"}):
                 raise
         return with_request(source, options, self._uploads.store, send)
 
@@ -169,10 +171,17 @@ class Client:
         return Job(self.connection, job_id)
 
     def models(self, limit: int | None = None) -> list[dict[str, Any]]:
-        return self._list("models", limit=limit)
+        return self._pages("models", limit)
+
+    def blobs(self, limit: int | None = None) -> list[dict[str, Any]]:
+        return self._pages("blobs", limit)
+
+    def delete_blob(self, digest: str) -> None:
+        """Give up a blob that none of your models needs, without waiting for it to expire."""
+        self.connection.request("DELETE", f"/blobs/{quote(digest, safe='')}", repeatable=False)
 
     def jobs(self, state: str | None = None, limit: int | None = None) -> list[dict[str, Any]]:
-        return self._list("jobs", state=state, limit=limit)
+        return self._pages("jobs", limit, state=state)
 
     def targets(self) -> list[dict[str, Any]]:
         return self._list("targets")
@@ -189,8 +198,18 @@ class Client:
     def restore_device(self, device_id: str) -> Any:
         return self.connection.json("POST", f"/devices/{quote(device_id, safe='')}/restore")
 
-    def _list(self, things: str, **params: Any) -> list[dict[str, Any]]:
-        return list(self.connection.json("GET", f"/{things}", params=params)[things])
+    def _list(self, things: str) -> list[dict[str, Any]]:
+        return list(self.connection.json("GET", f"/{things}")[things])
+
+    def _pages(self, things: str, limit: int | None, **params: Any) -> list[dict[str, Any]]:
+        """Up to `limit` of a list that the service gives a page at a time; without it, all."""
+        found: list[dict[str, Any]] = []
+        while True:
+            size = _PAGE if limit is None else min(_PAGE, limit - len(found))
+            query = params | {"limit": size, "offset": len(found)}
+            found += (page := self.connection.json("GET", f"/{things}", params=query)[things])
+            if len(page) < size or len(found) == limit:
+                return found
 
     def _submit(self, request: dict[str, Any]) -> Job:
         headers = {"Prefer": "respond-async"}

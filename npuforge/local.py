@@ -188,5 +188,6 @@ class LocalModel(BuiltModel):
                 chosen = ExportOptions(**options)
             except ValidationError as error:
                 raise Refusal(*validation_faults(error)) from None
-            file = export_onnx(decode_program(self._program), blobs, catalog, chosen)
+            program, is_upload = decode_program(self._program), not self._compiler.built[self.id][1]
+            file = export_onnx(program, blobs, catalog, chosen, is_upload=is_upload)
             yield from file.data() if data else file.chunks(data_file)

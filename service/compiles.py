@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from schemas.documents import parse_json
 from schemas.graph import Source
-from schemas.problems import Refusal, UnknownBlob, validation_faults
+from schemas.problems import Refusal, validation_faults
 from schemas.requests import StoredRequest
 from service.errors import InvalidRequest
 from service.farm.catalog import Catalog
@@ -21,7 +21,6 @@ from service.outlines import Outlines
 from service.settings import MIB
 from service.spec import CatalogManifest, CompileSpec, digest_of
 from service.store.blobs import Blobs
-from service.store.files import unknown_blob
 from service.store.models import Models
 from service.store.tokens import Caller
 from service.work.outline import outline
@@ -65,9 +64,7 @@ class Compiles:
 
         digest = request.onnx or request.graph or ""
         named = {digest, *request.external_data.values()}
-        sizes = await self._blobs.readable(named, caller)
-        if missing := sorted(named - sizes.keys()):
-            raise UnknownBlob(*(unknown_blob(blob).faults[0] for blob in missing))
+        sizes = await self._blobs.require(named, caller)
 
         content, use_cache = digest, True
         if request.graph:

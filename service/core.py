@@ -51,11 +51,16 @@ class Service:
         self.ops = Ops(database, blobs, catalog, settings)
         self.models = models = Models(database, settings)
         self.workers = workers = Workers(executor, blobs, catalog, settings, metrics)
+        self._reading = Machine(
+            settings.model_copy(update={"workers": settings.readers, "devices": 0})
+        )
+        self.readers = Workers(self._reading, blobs, catalog, settings, metrics)
+        """For work on built models, which so waits for no compile, and for no farm."""
         self.jobs = Jobs(database, blobs, workers, catalog, settings, metrics)
         self.progress = Progress(database, self.jobs)
         outlines = Outlines(blobs.files, settings)
         self.compiles = Compiles(blobs, models, outlines, self.jobs, catalog, metrics)
-        self.model_files = ModelFiles(blobs, models, workers, self.ops)
+        self.model_files = ModelFiles(blobs, models, self.readers, self.ops)
         self.devices = DevicePool(executor, database, settings)
         self.runs = Runs(executor, self.devices, blobs, catalog, settings, metrics)
         self._stop_by: float | None = None
@@ -68,6 +73,8 @@ class Service:
                 self.blobs.files.remove_drafts(older_than_s=0)
             stack.push_async_callback(self.executor.close)
             await self.executor.start(self._refresh)
+            stack.push_async_callback(self._reading.close)
+            await self._reading.start(self.readers.slots.refresh)
             stack.push_async_callback(self.ops.close)
             await self.ops.start()
             await self.devices.restore()

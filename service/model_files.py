@@ -1,4 +1,4 @@
-"""Models as files: made for download, and verified on upload, by a compile worker."""
+"""Models as files: made for download, and verified on upload, by a reader."""
 
 import asyncio
 from collections.abc import AsyncIterable, Callable, Collection
@@ -16,23 +16,22 @@ from service.ops import Ops
 from service.store.blobs import EXPORTS, Blobs
 from service.store.models import Models, StoredModel
 from service.store.tokens import Caller
-from service.work.compiling import export_model, import_model
+from service.work.model_files import export_model, import_model
 from service.work.workshop import Workshop
 
 
 class ModelFiles:
-    def __init__(self, blobs: Blobs, models: Models, workers: Workers, ops: Ops) -> None:
+    def __init__(self, blobs: Blobs, models: Models, readers: Workers, ops: Ops) -> None:
         self._ops = ops
         self._blobs = blobs
         self._models = models
-        self._workers = workers
+        self._readers = readers
         self._made: Lru[str, Blob] = Lru(10_000)
 
     async def upload(self, chunks: AsyncIterable[bytes], caller: Caller, size: int) -> ModelRecord:
-        digest = (await self._blobs.receive(chunks, caller, size)).digest
-        with self._blobs.holding([digest]):
-            work = partial(import_model, digest=digest)
-            model, python_ops = await self._workers.call(work, caller, [digest])
+        async with self._blobs.on_approval(chunks, caller, size) as blob:
+            work = partial(import_model, digest=blob.digest)
+            model, python_ops = await self._readers.call(work, caller, [blob.digest])
             await self._ops.require_known(python_ops)
             await self._models.add(model, caller)
         return ModelRecord(model_id=model.id, model=ModelSummary.model_validate_json(model.summary))
@@ -48,7 +47,7 @@ class ModelFiles:
         if blob := self._made.get(key):
             with suppress(UnknownBlob, DamagedBlob):
                 return await self._fetch(blob, rehash=True)
-        blob = await self._workers.call(work, caller, blobs)
+        blob = await self._readers.call(work, caller, blobs)
         self._made.put(key, blob, 1)
         return await self._fetch(blob, rehash=False)
 

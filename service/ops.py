@@ -16,7 +16,7 @@ from schemas.ops import CatalogChange, EngineList, GraphOp, OpDetail, OpPlaced
 from schemas.problems import InvalidModel, Refusal, suggest
 from service.errors import InvalidRequest
 from service.farm.catalog import Catalog
-from service.farm.machine import start_fork_server
+from service.farm.fork_server import start_fork_server
 from service.logs import log
 from service.op_listing import Builtins, Filter, Listing, Row, list_as_json
 from service.settings import Settings

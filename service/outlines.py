@@ -4,7 +4,7 @@ import asyncio
 
 from engines.catalog.isolation import Isolation
 from service.errors import OverLimit, TooLarge
-from service.farm.machine import start_fork_server
+from service.farm.fork_server import start_fork_server
 from service.lru import Lru
 from service.settings import MIB, SMALL_BODY_BYTES, Settings
 from service.store.files import BlobFiles

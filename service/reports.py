@@ -5,14 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 import msgspec
+from sqlalchemy import Connection
 
 from schemas.report import ModelSummary
 from service.core import Service
 from service.errors import NotFound
-from service.spec import report_of
+from service.spec import BuildRecord, report_of
 from service.store.models import StoredModel, read_build, read_gear_rows
 from service.store.tokens import Caller
-from service.work.compiling import summarize_gear
+from service.work.views import summarize_gear
 
 
 class _Head(msgspec.Struct):
@@ -26,7 +27,7 @@ async def summary(
     if gear is None:
         return model.summary
     work = partial(summarize_gear, model=model.parcel, gear=gear)
-    return await service.workers.call(work, caller)
+    return await service.readers.call(work, caller)
 
 
 async def report(
@@ -36,10 +37,16 @@ async def report(
     if model.build_id is None:
         raise NotFound.of("no_report", "The model was uploaded, so it has no compile report.")
     figures = await summary(service, model, gear, caller)
-    build = await service.database.read(read_build, model.build_id)
-    if gear is not None and len(figures.gears) > 1:
-        rows = await service.database.read(read_gear_rows, build.id, gear)
-        build = replace(build, report=report_of(rows, figures.model_dump_json().encode()))
+    build_id = model.build_id
+
+    def read(connection: Connection) -> BuildRecord:
+        build = read_build(connection, build_id)
+        if gear is None or len(figures.gears) == 1:
+            return build
+        rows = read_gear_rows(connection, build_id, gear)
+        return replace(build, report=report_of(rows, figures.model_dump_json().encode()))
+
+    build = await service.database.read(read)
     return build.answer(cached=cached)
 
 

@@ -83,6 +83,8 @@ class Settings(Limits, MachineSettings, DatabaseSettings, ListenSettings):
 
     allowed_host: list[str] = []
     """A further name by which clients or a proxy reach the service. May be repeated."""
+    readers: PositiveInt = 2
+    """How many processes beside the API server describe, export and import built models."""
     targets: DirectoryPath | None = None
     """A folder of TOML files that describe further chips."""
     plugins: Path | None = None

@@ -7,6 +7,7 @@ import signal
 from contextlib import ExitStack, closing, contextmanager
 
 import httpx
+import pytest
 from sqlalchemy import make_url
 
 from service.farm.tls import make_certificates
@@ -20,6 +21,12 @@ DATABASE = os.environ.get("FARM_TEST_DATABASE")
 """The URL of a PostgreSQL user that may create databases."""
 S3 = os.environ.get("FARM_TEST_S3")
 """The URL of an S3 server that accepts any key."""
+
+
+def require_servers():
+    if not (DATABASE and S3):
+        reason = "needs PostgreSQL and an S3 server, which .ci/run starts"
+        (pytest.fail if os.environ.get("FARM_TEST_REQUIRED") else pytest.skip)(reason)
 
 
 class Farm:

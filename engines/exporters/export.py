@@ -25,12 +25,19 @@ from schemas.exports import USUAL_OPSET, ExportOptions
 
 
 def export_onnx(
-    program: Program, blobs: Blobs, catalog: Catalog, options: ExportOptions
+    program: Program,
+    blobs: Blobs,
+    catalog: Catalog,
+    options: ExportOptions,
+    *,
+    is_upload: bool = False,
 ) -> OnnxFile:
     """Raises NotExportable. No large weight is evaluated until the file is read."""
     try:
         return _export(program, blobs, catalog, options)
     except (*KERNEL_ERRORS, KeyError, AttributeError) as error:
+        if not is_upload:
+            raise
         # The verifier vouches for an uploaded model's memory, and not for the sense of its steps.
         message = f"A kernel does not fit its tensors: {error}. Compile the model again."
         raise NotExportable.of("not_exportable", message) from error

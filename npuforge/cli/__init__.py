@@ -28,6 +28,7 @@ COMMANDS = [
     ("diff", "comparison", "Show what changes from one build to another."),
     ("sweep", "comparison", "Compile one model over targets and options, into a table."),
     ("models", "models", "List, download and delete the models on a service."),
+    ("blobs", "blobs", "List and delete the files that you have uploaded."),
     ("jobs", "jobs", "List, watch and cancel compile jobs."),
     ("devices", "farm", "List, drain and restore the simulated devices."),
     ("workers", "farm", "List the compile slots."),

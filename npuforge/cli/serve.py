@@ -6,7 +6,7 @@ import os
 import click
 
 from npuforge.cli.settings import settings_flags
-from service.farm.machine import start_fork_server
+from service.farm.fork_server import start_fork_server
 from service.settings import Settings
 
 _EXAMPLE = {
@@ -31,9 +31,8 @@ def serve(settings: Settings) -> None:
     """
     # Nothing that the service starts has a use for it.
     token = os.environ.pop("NPUFORGE_TOKEN", "").strip()
-    if not settings.scheduler:
-        # The workers' imports and ours then run side by side.
-        start_fork_server()
+    # The children's imports and ours then run side by side.
+    start_fork_server()
     from service.server import serve
 
     serve(settings, token, _announce)

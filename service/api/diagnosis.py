@@ -30,6 +30,7 @@ from service.store.models import StoredModel
 from service.store.tokens import Caller
 from service.sweeps import sweep
 from service.work import diagnosing
+from service.work.views import gates_as_json
 from service.work.workshop import Workshop
 
 router = APIRouter(tags=["diagnosis"])
@@ -163,5 +164,6 @@ async def apply_gates(
     gates: Annotated[Gates, Query()], service: Core, caller: Viewer, model: Model
 ) -> Response:
     """Hold a model to limits on its engines, latency and arena, and name the offenders."""
-    work = partial(diagnosing.apply_gates, model=model.parcel, gates=gates)
-    return await _answer(service, caller, work, model.spec)
+    work = partial(gates_as_json, model=model.parcel, gates=gates)
+    catalog = model.spec.catalog if model.spec else None
+    return json_response(await service.readers.call(work, caller, catalog=catalog))

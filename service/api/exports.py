@@ -11,7 +11,7 @@ from service.api.models import Download
 from service.api.openapi import BINARY, problems
 from service.api.parameters import Core, Model, Viewer
 from service.errors import DamagedBlob, NotFound, QueueFull, StorageFull
-from service.work.exporting import save_onnx
+from service.work.model_files import save_onnx
 
 router = APIRouter(prefix="/models/{model_id}/onnx", tags=["models"])
 public_router = APIRouter(tags=["compile"])
@@ -48,7 +48,9 @@ async def read_graph_schema() -> dict[str, Any]:
 async def _download(
     service: Core, caller: Viewer, model: Model, request: ExportRequest, *, data: bool
 ) -> Response:
-    work = partial(save_onnx, model=model.parcel, request=request, data=data)
+    work = partial(
+        save_onnx, model=model.parcel, request=request, data=data, is_upload=not model.spec
+    )
     key = f"{model.id} onnx {data} {request.model_dump_json()}"
     path = await service.model_files.export(key, work, caller, model.blobs)
     name = f"{model.id[:12]}.onnx"

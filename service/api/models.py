@@ -30,7 +30,7 @@ from service.api.parameters import (
 )
 from service.errors import DamagedBlob, NotFound, QueueFull, StorageFull, TooLarge, Unavailable
 from service.work.bodies import read_json, read_safetensors
-from service.work.compiling import plan_as_json
+from service.work.views import plan_as_json
 
 router = APIRouter(prefix="/models", tags=["models"])
 
@@ -87,7 +87,7 @@ async def read_report(service: Core, caller: Viewer, model: Model, gear: Gear = 
 async def read_plan(service: Core, caller: Viewer, model: Model, gear: Gear = None) -> Response:
     """Show what the simulator executes."""
     work = partial(plan_as_json, model=model.parcel, gear=gear)
-    return json_response(await service.workers.call(work, caller))
+    return json_response(await service.readers.call(work, caller))
 
 
 @router.get(

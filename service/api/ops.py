@@ -23,7 +23,8 @@ from service.api.openapi import json_body, problems
 from service.api.parameters import Admin, Core, Gear, Model, Viewer, read_document
 from service.errors import NotFound, TooLarge
 from service.op_listing import Filter
-from service.work.ops import check_node, kernels_as_text
+from service.work.ops import check_node
+from service.work.views import kernels_as_text
 
 router = APIRouter(tags=["ops"])
 
@@ -55,7 +56,7 @@ async def list_ops(
 async def check_op(request: Request, service: Core, caller: Viewer) -> CheckAnswer:
     """Say whether a node with these types, shapes and attributes is supported, and why not."""
     work = partial(check_node, request=await read_document(request, CheckRequest))
-    return await service.workers.call(work, caller)
+    return await service.readers.call(work, caller)
 
 
 @router.post("/ops/refresh")
@@ -110,4 +111,4 @@ async def list_engines(service: Core, caller: Viewer) -> EngineList:
 async def read_kernels(service: Core, caller: Viewer, model: Model, gear: Gear = None) -> str:
     """Print a model's kernel graph, with each port classed as in, out or internal."""
     work = partial(kernels_as_text, model=model.parcel, gear=gear)
-    return await service.workers.call(work, caller)
+    return await service.readers.call(work, caller)

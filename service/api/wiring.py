@@ -8,7 +8,7 @@ from schemas.wiring import Wiring
 from service.api.openapi import problems
 from service.api.parameters import Core, Model, Viewer, json_response
 from service.errors import NotFound
-from service.work.wiring import wiring_as_json
+from service.work.views import wiring_as_json
 
 router = APIRouter(prefix="/models", tags=["models"])
 
@@ -19,4 +19,4 @@ async def read_graph(service: Core, caller: Viewer, model: Model) -> Response | 
     if model.spec is None:
         return Wiring(nodes=None)
     work = partial(wiring_as_json, source=model.spec.source)
-    return json_response(await service.workers.call(work, caller, model.spec.blobs))
+    return json_response(await service.readers.call(work, caller, model.spec.blobs))

@@ -21,7 +21,7 @@ from service.logs import log, logger
 from service.metrics import Metrics
 from service.settings import Settings
 from service.spec import BuildRecord, BuiltModel, CompileSpec, digest_of
-from service.store.blobs import Blobs
+from service.store.blobs import Blobs, require_readable
 from service.store.database import Database
 from service.store.jobs import add_job, count_attempts, end_job, read_job, unfinished_jobs
 from service.store.models import claim_model, find_build, save_build, save_model
@@ -62,9 +62,15 @@ class Jobs:
     async def submit(self, spec: CompileSpec, caller: Caller) -> LiveJob:
         """Accept a job. From here on it ends whatever becomes of its client, or of this server."""
         job = LiveJob(secrets.token_hex(16), caller.name, spec, time.time())
+
+        def accept(connection: Connection) -> None:
+            # A blob may have gone since the request was read. From here on it is held.
+            require_readable(connection, caller, spec.blobs)
+            add_job(connection, job.id, job.owner, spec, job.created_at)
+
         with self._allowance.one_more(caller.name), self._blobs.holding(spec.blobs):
             await self._blobs.check_quota(caller)
-            await self._database.write(add_job, job.id, job.owner, spec, job.created_at)
+            await self._database.write(accept)
         self._board(job)
         return job
 

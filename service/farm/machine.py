@@ -7,12 +7,9 @@ child that is killed halfway through a message or a lock cannot stall another.
 import asyncio
 import logging
 import multiprocessing
-import os
 import signal
 import socket
-import sys
 from collections.abc import Callable
-from multiprocessing import forkserver
 from multiprocessing.process import BaseProcess
 
 from service.errors import CannotStart
@@ -25,6 +22,7 @@ from service.farm.executor import (
     ProcessState,
     ignore_stage,
 )
+from service.farm.fork_server import start_fork_server
 from service.farm.messages import PIECE_BYTES, Message, size_of
 from service.logs import log
 from service.settings import MachineSettings
@@ -33,18 +31,6 @@ from service.work.child import HEADER, Frame, Kind, Sign, serve
 _START_TIMEOUT_S = 120
 _RESTART_DELAY_S = 1.0
 """Keeps a device that dies again and again, or a child that cannot start, from spinning."""
-
-
-def start_fork_server() -> None:
-    """Begin the slow imports that all children share. This returns at once."""
-    os.environ |= {
-        "OPENBLAS_NUM_THREADS": "1",
-        # The fork server must find the packages that we found, and none in the working folder.
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        "PYTHONSAFEPATH": "1",
-    }
-    forkserver.set_forkserver_preload(["service.work.preload"])
-    forkserver.ensure_running()
 
 
 class _Child:

@@ -28,13 +28,12 @@ from service.farm.machine import Machine
 from service.farm.messages import Message
 from service.logs import log, start_logging
 from service.settings import WorkerSettings
-from service.store.files import BlobFiles
+from service.store.files import DRAFT_LIFETIME_S, BlobFiles
 from service.version import farm_version
 
 _REJOIN_PAUSE_S = 0.5
 _HANDOVER_S = 5
 _STAGE_DELAY_S = 0.1
-_DRAFT_LIFETIME_S = 86400
 
 
 class Member:
@@ -181,6 +180,7 @@ class Member:
             dashboard_address=NO_DASHBOARD,
             local_directory=str(settings.data_dir.absolute()),
             death_timeout=10,
+            extensions={},
             metrics={EXTENSION: self.report},
         )
         worker.extensions[EXTENSION] = self
@@ -208,6 +208,6 @@ def run_member(settings: WorkerSettings, announce: Callable[[str], None]) -> Non
     if not settings.workers + settings.devices:
         raise CannotStart("A worker must offer --workers, --devices or both.")
     files = BlobFiles(settings)
-    files.remove_drafts(older_than_s=_DRAFT_LIFETIME_S)
+    files.remove_drafts(older_than_s=DRAFT_LIFETIME_S)
     files.check_at_start()
     asyncio.run(Member(settings).run(announce))

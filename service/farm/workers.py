@@ -1,4 +1,4 @@
-"""Running a function in a compile worker, within the limits and in fair turns."""
+"""Running a function in a compile worker or a reader, within the limits and in fair turns."""
 
 import asyncio
 from collections import Counter
@@ -126,4 +126,4 @@ class Workers:
                 waiting.reschedule(None)
                 return await self.fulfil(slot, order)
         except TimeoutError:
-            raise Unavailable.of("no_worker", "No compile worker became free in time.") from None
+            raise Unavailable.of("no_worker", "No worker became free in time.") from None

@@ -3,15 +3,27 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from weakref import WeakValueDictionary
 
 from blake3 import blake3
-from sqlalchemy import Connection, delete, exists, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Delete,
+    bindparam,
+    delete,
+    exists,
+    false,
+    func,
+    select,
+    true,
+)
 
 from schemas.library import Blob
-from schemas.problems import Refusal
+from schemas.problems import Refusal, UnknownBlob
 from service.errors import Conflict, TooLarge
 from service.settings import Settings
 from service.store.database import Database, upsert
@@ -24,8 +36,14 @@ EXPORTS = Caller(":exports", "compiler")
 """Owns the files that were made for download. No token can have such a name."""
 PERMANENT = Caller(":permanent", "compiler")
 """Owns the service's own files, which never expire."""
+_LEAVING = ":leaving"
+"""Takes over a blob's last claim until its file is gone, so that a failure to remove it shows."""
 
 _QUERY_BATCH = 10_000
+_IS_LIVE = blob_claims.c.owner != _LEAVING
+_SIZES = select(blob_claims.c.digest, blob_claims.c.size).where(_IS_LIVE)
+_OF_ANYONE = _SIZES.where(blob_claims.c.digest.in_(bindparam("digests")))
+_OF_OWNER = _OF_ANYONE.where(blob_claims.c.owner == bindparam("owner"))
 _USED_BY_A_MODEL = exists().where(
     model_blobs.c.owner == blob_claims.c.owner, model_blobs.c.digest == blob_claims.c.digest
 )
@@ -35,12 +53,21 @@ def readable_sizes(
     connection: Connection, caller: Caller, digests: Collection[str]
 ) -> dict[str, int]:
     """The sizes of those of the blobs that the caller may read."""
-    query = select(blob_claims.c.digest, blob_claims.c.size).where(caller.sees(blob_claims))
+    query = _OF_ANYONE if caller.role == "admin" else _OF_OWNER
     ordered = list(digests)
     sizes: dict[str, int] = {}
     for start in range(0, len(ordered), _QUERY_BATCH):
-        wanted = blob_claims.c.digest.in_(ordered[start : start + _QUERY_BATCH])
-        sizes.update((row.digest, row.size) for row in connection.execute(query.where(wanted)))
+        wanted = {"owner": caller.name, "digests": ordered[start : start + _QUERY_BATCH]}
+        sizes.update((row.digest, row.size) for row in connection.execute(query, wanted))
+    return sizes
+
+
+def require_readable(
+    connection: Connection, caller: Caller, digests: Collection[str]
+) -> dict[str, int]:
+    sizes = readable_sizes(connection, caller, digests)
+    if missing := sorted(set(digests) - sizes.keys()):
+        raise UnknownBlob(*(unknown_blob(digest).faults[0] for digest in missing))
     return sizes
 
 
@@ -70,49 +97,43 @@ class Blobs:
     async def receive(
         self, chunks: AsyncIterable[bytes], caller: Caller, declared_size: int = 0
     ) -> Blob:
-        """Store a stream. The blob is on disk when this returns, and a failure leaves no file."""
-        room = await self._room_for_upload(caller)
+        """Store a stream. The blob is on disk when this returns, and a failure leaves nothing."""
+        return (await self._receive(chunks, caller, declared_size))[0]
 
-        def check_size(size: int) -> None:
-            if room is not None and size > room:
-                raise self._over_quota()
-
-        check_size(declared_size)
-        await asyncio.to_thread(self.files.require_room, declared_size)
-        draft = await asyncio.to_thread(self.files.draft)
+    @asynccontextmanager
+    async def on_approval(
+        self, chunks: AsyncIterable[bytes], caller: Caller, declared_size: int
+    ) -> AsyncIterator[Blob]:
+        """As `receive`, but the caller keeps the blob only if the block does not raise."""
+        blob, is_new = await self._receive(chunks, caller, declared_size)
+        received_at = time.time()
         try:
-            await write_draft(chunks, draft, check_size)
-            blob = draft.blob
-            async with self._lock(blob.digest):
-                # The claim comes first, so that a crash leaves no file that nobody would remove.
-                await self.claim(blob, caller)
-                return await asyncio.to_thread(self.files.commit, draft)
-        finally:
-            await asyncio.to_thread(draft.close)
+            with self.holding([blob.digest]):
+                yield blob
+        except Exception:
+            if is_new:
+                await self._drop_unused(caller.name, blob.digest, untouched_since=received_at)
+            raise
 
     async def save(self, content: bytes, caller: Caller) -> Blob:
         """Store a few bytes that are already in memory."""
         blob = Blob(digest=blake3(content).hexdigest(), size=len(content))
-
-        def store() -> None:
-            if not self.files.has(blob.digest):
-                self.files.save([content])
-
-        async with self._lock(blob.digest):
-            await self.claim(blob, caller)
-            await asyncio.to_thread(store)
+        await self._add(
+            blob, caller, lambda: self.files.has(blob.digest) or self.files.save([content])
+        )
         return blob
 
-    async def claim(self, blob: Blob, caller: Caller) -> None:
-        """Record that the caller has shown, or been given, these bytes."""
+    async def claim(self, blob: Blob, caller: Caller) -> bool:
+        """Record that the caller has shown, or been given, these bytes. True if that is news."""
 
-        def claim_within_quota(connection: Connection) -> None:
-            before = self._counted_bytes(connection, caller)
+        def claim_within_quota(connection: Connection) -> bool:
+            is_new = not readable_sizes(connection, Caller(caller.name, "viewer"), [blob.digest])
             claim_blobs(connection, caller.name, {blob.digest: blob.size})
-            if self._counted_bytes(connection, caller) > max(before, self._quota):
+            if is_new and self._counted_bytes(connection, caller) > self._quota:
                 raise self._over_quota()
+            return is_new
 
-        await self._database.write(claim_within_quota)
+        return await self._database.write(claim_within_quota)
 
     async def check_quota(self, caller: Caller) -> None:
         if self._quota and await self._database.read(self._counted_bytes, caller) > self._quota:
@@ -121,6 +142,9 @@ class Blobs:
     async def readable(self, digests: Collection[str], caller: Caller) -> dict[str, int]:
         return await self._database.read(readable_sizes, caller, digests) if digests else {}
 
+    async def require(self, digests: Collection[str], caller: Caller) -> dict[str, int]:
+        return await self._database.read(require_readable, caller, digests)
+
     async def find(self, digest: str, caller: Caller) -> Blob:
         sizes = await self.readable([digest], caller)
         if not sizes or not await asyncio.to_thread(self.files.has, digest):
@@ -128,7 +152,8 @@ class Blobs:
         return Blob(digest=digest, size=sizes[digest])
 
     async def search(self, caller: Caller, size: int | None, limit: int, offset: int) -> list[Blob]:
-        query = select(blob_claims.c.digest, blob_claims.c.size).where(caller.sees(blob_claims))
+        of_a_client = blob_claims.c.owner.not_in([EXPORTS.name, PERMANENT.name])
+        query = _SIZES.where(caller.sees(blob_claims), of_a_client)
         if size is not None:
             query = query.where(blob_claims.c.size == size)
         query = query.distinct().order_by(blob_claims.c.digest).limit(limit).offset(offset)
@@ -157,7 +182,7 @@ class Blobs:
         """Drop the caller's own claim."""
         if not await self.readable([digest], Caller(caller.name, "viewer")):
             raise unknown_blob(digest)
-        if not await self._drop_claim(caller.name, digest, untouched_since=time.time()):
+        if not await self._drop_unused(caller.name, digest, untouched_since=time.time()):
             message = "A model of yours, or work in flight, needs this blob. Delete that first."
             raise Conflict.of("blob_in_use", message)
 
@@ -169,25 +194,73 @@ class Blobs:
             ~_USED_BY_A_MODEL,
         )
         for row in await self._database.read(lambda connection: connection.execute(query).all()):
-            await self._drop_claim(row.owner, row.digest, untouched_since=deadline)
+            await self._drop_unused(row.owner, row.digest, untouched_since=deadline)
         longest_silence_s = max(self._settings.stall_timeout, self._settings.compile_timeout)
         await asyncio.to_thread(self.files.remove_drafts, 2 * longest_silence_s)
 
-    async def _drop_claim(self, owner: str, digest: str, untouched_since: float) -> bool:
-        def drop(connection: Connection) -> tuple[bool, bool]:
+    async def _receive(
+        self, chunks: AsyncIterable[bytes], caller: Caller, declared_size: int
+    ) -> tuple[Blob, bool]:
+        room = await self._room_for_upload(caller)
+
+        def check_size(size: int) -> None:
+            if room is not None and size > room:
+                raise self._over_quota()
+
+        check_size(declared_size)
+        await asyncio.to_thread(self.files.require_room, declared_size)
+        draft = await asyncio.to_thread(self.files.draft)
+        try:
+            await write_draft(chunks, draft, check_size)
+            blob = draft.blob
+            return blob, await self._add(blob, caller, partial(self.files.commit, draft))
+        finally:
+            await asyncio.to_thread(draft.close)
+
+    async def _add(self, blob: Blob, caller: Caller, store: Callable[[], object]) -> bool:
+        async with self._lock(blob.digest):
+            # The claim comes first, so that a crash leaves no file that nobody would remove.
+            is_new = await self.claim(blob, caller)
+            try:
+                await asyncio.to_thread(store)
+            except Exception:
+                if is_new:
+                    await self._drop_claim(caller.name, blob.digest, true)
+                raise
+        return is_new
+
+    async def _drop_unused(self, owner: str, digest: str, untouched_since: float) -> bool:
+        def is_unused() -> ColumnElement[bool]:
             if digest in self._held:
-                return False, False
-            same_blob = blob_claims.c.digest == digest
-            unused = blob_claims.c.touched_at <= untouched_since, ~_USED_BY_A_MODEL
-            result = connection.execute(
-                delete(blob_claims).where(blob_claims.c.owner == owner, same_blob, *unused)
-            )
-            return bool(result.rowcount), not connection.scalar(select(exists().where(same_blob)))
+                return false()
+            return (blob_claims.c.touched_at <= untouched_since) & ~_USED_BY_A_MODEL
 
         async with self._lock(digest):
-            dropped, was_last = await self._database.write(drop)
-            if was_last:
+            return await self._drop_claim(owner, digest, is_unused)
+
+    async def _drop_claim(
+        self, owner: str, digest: str, condition: Callable[[], ColumnElement[bool]]
+    ) -> bool:
+        """Call it under the digest's lock. The condition is made inside the transaction."""
+        same_blob = blob_claims.c.digest == digest
+
+        def claim_of(name: str) -> Delete:
+            return delete(blob_claims).where(blob_claims.c.owner == name, same_blob)
+
+        def drop(connection: Connection) -> tuple[bool, bool]:
+            if not connection.execute(claim_of(owner).where(condition())).rowcount:
+                return False, False
+            if connection.scalar(select(exists().where(same_blob, _IS_LIVE))):
+                return True, False
+            marker = {"owner": _LEAVING, "digest": digest, "size": 0, "touched_at": 0}
+            upsert(connection, blob_claims, [marker])
+            return True, True
+
+        dropped, was_last = await self._database.write(drop)
+        if was_last:
+            with suppress(Refusal):  # The next sweep tries again.
                 await asyncio.to_thread(self.files.remove, digest)
+                await self._database.write(lambda c: c.execute(claim_of(_LEAVING)))
         return dropped
 
     @property
@@ -213,7 +286,7 @@ class Blobs:
     def _over_quota(self) -> Refusal:
         message = (
             f"You may keep {self._quota:,} bytes in blobs and models (--max-storage). "
-            "Delete models that you no longer need, and then their blobs."
+            "Delete models that you no longer need, and then their blobs: `npuforge blobs prune`."
         )
         return TooLarge.of("storage_limit", message)
 

@@ -13,9 +13,9 @@ from alembic.util import CommandError
 from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, OperationalError
 
-from service.errors import CannotStart, StorageFull, Unavailable
+from service.errors import CannotStart, InvalidRequest, StorageFull, Unavailable
 from service.logs import logger
 from service.settings import DatabaseSettings
 
@@ -25,6 +25,14 @@ T = TypeVar("T")
 _READERS = 4
 _SERVER_LOCK = 0x6E7075666F726765
 _DISK_FULL = {"SQLITE_FULL", "SQLITE_IOERR_WRITE", "53100"}
+_OVER_A_LIMIT = "54000"
+_KEEPALIVE = {
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+    "tcp_user_timeout": 30_000,
+}
+"""Each side misses a vanished machine in half a minute. By default it takes two hours."""
 
 
 class Database:
@@ -34,8 +42,8 @@ class Database:
         """`exclusive` is for an API server: no second one can then use this database."""
         settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
         url = _parse_url(settings)
-        self._reader = _make_engine(url, _READERS, "BEGIN")
-        self._writer = _make_engine(url, 1, "BEGIN IMMEDIATE")
+        self._reader = _make_engine(url, writes=False)
+        self._writer = _make_engine(url, writes=True)
         self._locks = ExitStack()
         if exclusive and url.drivername == "sqlite":
             self._locks.enter_context(sole_use(Path(f"{url.database}.lock"), "this database"))
@@ -113,8 +121,13 @@ def _transact(engine: Engine, work: Callable[..., T], /, *args: Any, **kwargs: A
     try:
         with engine.begin() as connection:
             return work(connection, *args, **kwargs)
-    except (OperationalError, CannotStart) as error:
+    except (DataError, OperationalError, CannotStart) as error:
         cause = getattr(error, "orig", error)
+        # Such as a NUL in a text, or a key too long for an index. No second try would help.
+        if isinstance(error, DataError) or getattr(cause, "sqlstate", None) == _OVER_A_LIMIT:
+            reason = str(cause).partition("\n")[0]
+            message = f"The database cannot hold a value of this request: {reason}."
+            raise InvalidRequest.of("invalid_field", message) from error
         logger.error("the database failed: %s", cause)
         if {getattr(cause, name, None) for name in ("sqlite_errorname", "sqlstate")} & _DISK_FULL:
             raise StorageFull.of("storage_full", "The database's disk is full.") from error
@@ -135,10 +148,16 @@ def _parse_url(settings: DatabaseSettings) -> URL:
     )
 
 
-def _make_engine(url: URL, connections: int, sqlite_begin: str) -> Engine:
+def _make_engine(url: URL, *, writes: bool) -> Engine:
+    connections, sqlite_begin = (1, "BEGIN IMMEDIATE") if writes else (_READERS, "BEGIN")
     if url.drivername != "sqlite":
         return create_engine(
-            url, pool_size=connections, pool_pre_ping=True, connect_args={"connect_timeout": 5}
+            url,
+            pool_size=connections,
+            pool_pre_ping=True,
+            # As in SQLite, a reader's statements all see one state.
+            isolation_level="READ COMMITTED" if writes else "REPEATABLE READ",
+            connect_args={"connect_timeout": 5, "client_encoding": "utf8", **_KEEPALIVE},
         )
     engine = create_engine(
         url, pool_size=connections, connect_args={"isolation_level": None, "timeout": 30}
@@ -160,6 +179,8 @@ def _take_server_lock(connection: Any, _: object) -> None:
     from psycopg.errors import LockNotAvailable
 
     try:
+        for name, value in _KEEPALIVE.items():
+            connection.execute(f"SET tcp_{name.removeprefix('tcp_')} = {value}")
         # A server that was just killed needs a moment to be missed.
         connection.execute("SET LOCAL lock_timeout = '2s'")
         connection.execute("SELECT pg_advisory_lock(%s)", [_SERVER_LOCK])

@@ -21,6 +21,9 @@ from service.logs import logger
 from service.settings import MachineSettings
 from service.store.bucket import Bucket
 
+DRAFT_LIFETIME_S = 86400
+"""A draft that nobody has written to for so long was left by a process that was killed."""
+_IN_USE_S = 60
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -81,17 +84,21 @@ class Draft:
 class BlobFiles:
     """Beside each file lies a seal: its size and change time when its digest was last checked.
 
-    A file that no longer fits its seal is hashed again before anyone reads it.
+    A file that no longer fits its seal is hashed again before anyone reads it. In a cache, the
+    seal's own time is that of the file's last use.
     """
 
     def __init__(self, settings: MachineSettings) -> None:
         self._settings = settings
         store = urlsplit(settings.store or "")
-        self._is_cache = store.scheme not in ("", "file")
+        if store.scheme not in ("", "file", "s3"):
+            raise CannotStart("--store takes s3://bucket/prefix, or a folder.")
+        self._is_cache = store.scheme == "s3"
         if settings.store and not self._is_cache:
             self._folder = Path(unquote(store.path) if store.scheme else settings.store).absolute()
         else:
             self._folder = settings.data_dir.absolute() / ("cache" if self._is_cache else "blobs")
+        self._room_until_trim = 0
         self._drafts = self._folder / "drafts"
         self._drafts.mkdir(parents=True, exist_ok=True)
 
@@ -149,6 +156,9 @@ class BlobFiles:
         path = self._folder / digest
         if (stamp := self.stamp(digest)) is not None:
             if not rehash and self._is_sealed(digest):
+                if self._is_cache:
+                    with suppress(OSError):
+                        os.utime(self._seal_path(digest))
                 return path
             if blake3().update_mmap(path).hexdigest() == digest:
                 self._seal(digest, stamp)
@@ -211,18 +221,24 @@ class BlobFiles:
             finally:
                 os.close(folder)
         self._seal(digest, self.stamp(digest) or "")
-        if self._is_cache:
-            self._trim_cache(keep=digest)
+        self._room_until_trim -= draft.size
+        if self._is_cache and self._room_until_trim <= 0:
+            # A trim lists every copy, so a process adds a hundredth of the cache between two.
+            self._room_until_trim = self._settings.blob_cache // 100
+            self._trim_cache()
 
-    def _trim_cache(self, keep: str) -> None:
+    def _trim_cache(self) -> None:
+        """Drop the copies that were used longest ago, but none that may be about to be opened."""
+        self.remove_drafts(DRAFT_LIFETIME_S)
         copies = []
-        for path in self._folder.glob("?" * len(keep)):
+        for path in self._folder.glob("?" * 64):
             with suppress(FileNotFoundError):
-                status = path.stat()
-                copies.append((status.st_atime, status.st_size, path.name))
+                status, seal = path.stat(), self._seal_path(path.name)
+                used_at = (seal.stat() if seal.exists() else status).st_mtime
+                copies.append((used_at, status.st_size, path.name))
         excess = sum(size for _, size, _ in copies) - self._settings.blob_cache
-        for _, size, digest in sorted(copies):
-            if excess > 0 and digest != keep:
+        for used_at, size, digest in sorted(copies):
+            if excess > 0 and used_at < time.time() - _IN_USE_S:
                 self._remove_file(digest)
                 excess -= size
 

@@ -55,7 +55,9 @@ def _unknown_model(model_id: str) -> Refusal:
 
 
 def read_build(connection: Connection, build_id: str) -> BuildRecord:
-    return BuildRecord(*connection.execute(_BUILD, {"id": build_id}).one())
+    if (row := connection.execute(_BUILD, {"id": build_id}).first()) is None:
+        raise NotFound.of("unknown_model", "The model has just been deleted.")
+    return BuildRecord(*row)
 
 
 def read_gear_rows(connection: Connection, build_id: str, gear: int) -> bytes:

@@ -7,7 +7,6 @@ from pydantic import ValidationError
 
 from schemas.accuracy import TuneRequest, VerifyRequest
 from schemas.base import Schema
-from schemas.comparison import Gates
 from schemas.documents import parse_json
 from schemas.problems import validation_faults
 from service.errors import InvalidRequest
@@ -54,13 +53,6 @@ def diff(workshop: Workshop, models: list[tuple[ModelParcel, CompileSpec | None]
         for model, spec in models
     ]
     return diff(*sides).model_dump_json()
-
-
-def apply_gates(workshop: Workshop, model: ModelParcel, gates: Gates) -> str:
-    from engines.diagnosis.gates import apply_gates
-
-    engines = workshop.toolchain.catalog.engines
-    return apply_gates(workshop.program(model), gates, engines).model_dump_json()
 
 
 def _subject(workshop: Workshop, spec: CompileSpec) -> "Subject":

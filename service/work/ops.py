@@ -1,7 +1,7 @@
-"""The work of a compile slot that concerns ops."""
+"""The work of checking a node against the catalog."""
 
 from schemas.ops import CheckAnswer, CheckRequest
-from service.work.workshop import ModelParcel, Workshop
+from service.work.workshop import Workshop
 
 
 def check_node(workshop: Workshop, request: CheckRequest) -> CheckAnswer:
@@ -10,9 +10,3 @@ def check_node(workshop: Workshop, request: CheckRequest) -> CheckAnswer:
     answer = check_support(request, workshop.toolchain)
     answer.generation = workshop.environment.catalog.generation
     return answer
-
-
-def kernels_as_text(workshop: Workshop, model: ModelParcel, gear: int | None) -> str:
-    from engines.model.kernel_text import kernel_graph_text
-
-    return kernel_graph_text(workshop.program(model), gear)

@@ -10,7 +10,9 @@ import engines.simulator.loaded
 import engines.simulator.model_file  # noqa: F401
 import service.work.child
 import service.work.compiling
-import service.work.running  # noqa: F401
+import service.work.model_files
+import service.work.running
+import service.work.views  # noqa: F401
 from service.heap import reuse_large_buffers
 from service.work.workshop import builtin_toolchain
 

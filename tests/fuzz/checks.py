@@ -58,14 +58,14 @@ def _compile(data, format):
 def check_model_file(data):
     blobs = MemoryBlobs()
     with may_refuse():
-        _use(read_model_file(blobs.add(data), blobs, toolchain().catalog), blobs)
+        _use(read_model_file(blobs.add(data), blobs, toolchain().catalog), blobs, is_upload=True)
 
 
 def check_program(data):
     check_model_file(with_program(sound_model_files()[1], lambda _: data))
 
 
-def _use(encoded, blobs):
+def _use(encoded, blobs, is_upload=False):
     """All that the service does with a model that it has accepted."""
     program, catalog = decode_program(encoded), toolchain().catalog
     summarize(program, "0").model_dump_json()
@@ -80,7 +80,8 @@ def _use(encoded, blobs):
         with may_refuse():
             assert b"".join(write_model_file(program, blobs, catalog))
         with may_refuse():
-            assert b"".join(export_onnx(program, blobs, catalog, ExportOptions()).chunks(None))
+            file = export_onnx(program, blobs, catalog, ExportOptions(), is_upload=is_upload)
+            assert b"".join(file.chunks(None))
         outputs = loaded.run(make_sample(program, {}, 0).inputs, time_limit_s=0.2).outputs
         for array in outputs.values():
             encode_tensor(array)

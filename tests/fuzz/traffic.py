@@ -2,6 +2,7 @@
 
 `python -m tests.fuzz.traffic COUNT [FIRST_SEED]` sends ours, and
 `python -m tests.fuzz.traffic schemathesis [FLAG...]` has schemathesis make them.
+Under `.ci/with-farm` the service is a farm on PostgreSQL, S3 and Dask.
 """
 
 import gzip
@@ -11,19 +12,23 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import quote
 
 import httpx
 import numpy as np
 import safetensors.numpy
 
+from tests import farms
 from tests.fuzz import cases
 from tests.fuzz.mutations import HUGE, SMALL, TEXTS, mutate, mutate_bytes
 from tests.servers import Service
 
-LIMITS = "--compile-timeout", 20, "--run-timeout", 5, "--device-memory", "2GiB"
-LIMITS += "--compile-memory", "2GiB", "--log-level", "warning"
+_MEMORY = "--device-memory", "2GiB", "--compile-memory", "2GiB"
+LIMITS = "--compile-timeout", 20, "--run-timeout", 5, "--log-level", "warning", *_MEMORY
 _WORDS = [*TEXTS, *map(str, SMALL + HUGE), "1e999", "9" * 30, "true", "act", "fc1", "aicore"]
+_WORDS += ["a\0b", random.Random(0).randbytes(4000).hex()]  # PostgreSQL holds and indexes neither.
 _TYPES = ["application/json", "application/octet-stream", "application/x-www-form-urlencoded"]
 _TYPES += ["multipart/form-data", "multipart/form-data; boundary=b", "text/plain; charset=x", ""]
 _INPUTS = cases.example("mlp-inputs")["inputs"]
@@ -87,7 +92,7 @@ class Traffic:
     def _id(self, name, path, rng):
         if path.startswith("/ops"):
             return rng.choice(["ScaledSiLU", "ScaledSiLU", "Relu", "com.microsoft::Gelu"])
-        known = {"job_id": self.jobs[-5:], "digest": [self.blob], "device_id": ["0:0:1"]}
+        known = {"job_id": self.jobs[-5:], "digest": [self.blob], "device_id": ["0:0:0"]}
         known["version"] = ["1"]
         return rng.choice(known.get(name) or [self.mlp] * 3 + self.models[-4:])
 
@@ -150,8 +155,20 @@ def processes(http):
     return {process["pid"] for process in farm}
 
 
+@contextmanager
+def _service(folder):
+    if not farms.DATABASE:
+        with Service(folder, *LIMITS) as service:
+            yield service
+        return
+    member = "--workers", 1, "--devices", 1, *_MEMORY
+    with farms.several_machines(Path(folder), *LIMITS, member_flags=member) as farm:
+        farm.await_health()
+        yield farm.service
+
+
 def main(count, *rest):
-    with tempfile.TemporaryDirectory() as folder, Service(folder, *LIMITS) as service:
+    with tempfile.TemporaryDirectory() as folder, _service(folder) as service:
         with service.http() as http:
             traffic, tally, faults = Traffic(http), Counter(), 0
             traffic.http.post(f"/models/{traffic.mlp}/run", json={"inputs": _INPUTS})
@@ -159,6 +176,7 @@ def main(count, *rest):
             if count == "schemathesis":
                 command = ["schemathesis", "run", f"{service.url}/openapi.json", *rest]
                 flags = ["--checks", "not_a_server_error", "--exclude-path-regex", "drain$"]
+                flags += ["--header", f"Authorization: Bearer {service.token}"]
                 faults = subprocess.run(command + flags, cwd=folder).returncode
             else:
                 first = int(rest[0]) if rest else 0

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
+from npuforge.uploads import digest_of
 from schemas.plan import ModelPlan
-from tests.samples import X, adder, check_linear, codes, linear
+from tests.samples import X, adder, chain, check_linear, codes, linear
 
 X_JSON = {"dtype": "float32", "shape": [2, 2], "data": X.tolist()}
 OCTETS = {"content-type": "application/octet-stream"}
@@ -90,3 +91,25 @@ def test_the_farm_is_listed(client):
         ("0:0:0", "ready"),
         ("0:0:1", "ready"),
     ]
+
+
+def test_a_refused_model_file_is_not_kept_unless_it_was_a_blob_before(http, client):
+    junk, blob = (linear()[0].SerializeToString() for _ in range(2))
+    client.upload(blob)
+    for content, status in (junk, 404), (blob, 200):
+        assert codes(http.post("/models", content=content)) == ["not_a_model"]
+        assert http.head(f"/blobs/{digest_of(content)}").status_code == status
+
+
+def test_the_arena_limit_holds_for_a_model_file(client, start_service, tmp_path):
+    model = client.compile(adder(nodes=chain(4)), disable_passes=["all"])
+    model.save(file := tmp_path / "model.npuf")
+    with start_service("--max-arena-bytes", model.summary["arena_bytes"] - 1).http() as http:
+        assert codes(http.post("/models", content=file.read_bytes())) == ["too_large"]
+
+
+def test_a_long_list_is_read_page_by_page(client, monkeypatch):
+    made = [client.compile(adder()).id for _ in range(5)][::-1]
+    monkeypatch.setattr("npuforge.client._PAGE", 2)
+    assert [entry["model_id"] for entry in client.models()][:5] == made
+    assert [entry["model_id"] for entry in client.models(3)] == made[:3]

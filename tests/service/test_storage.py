@@ -3,8 +3,10 @@
 import asyncio
 import os
 import sqlite3
+import tempfile
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -18,7 +20,7 @@ from service.store.files import BlobFiles
 from service.store.tables import metadata
 from service.store.tokens import OPERATOR, Gate
 from tests.samples import adder, check_linear, codes, linear
-from tests.servers import npuforge, wait_for
+from tests.servers import Service, npuforge, wait_for
 
 
 def flip_a_byte(path):
@@ -124,3 +126,28 @@ def test_a_sqlite_url_names_a_file_that_takes_one_server(start_service, tmp_path
     second = npuforge("serve", "--port", 0, *flags, cwd=tmp_path)
     assert second.returncode == 1
     assert "Another npuforge server is using this database" in second.stderr
+
+
+def test_a_start_removes_the_temporary_folders_of_killed_servers_only(tmp_path):
+    with tempfile.TemporaryDirectory() as shared:  # A socket's path must be short.
+        (foreign := Path(shared, "pymp-foreign")).mkdir()
+        flags = "--workers", 1, "--devices", 0
+        with Service(tmp_path / "alive", *flags, TMPDIR=shared):
+            kept = set(Path(shared).iterdir())
+            with Service(tmp_path / "killed", *flags, TMPDIR=shared) as killed:
+                killed.kill()
+                assert set(Path(shared).iterdir()) > kept
+                assert killed.start().stop() == 0
+            assert set(Path(shared).iterdir()) == kept > {foreign}
+
+
+def test_a_client_frees_its_storage_from_the_command_line(start_service):
+    service = start_service("--max-storage", "1MB")
+    client, (proto, weights) = service.client(), linear(256)
+    model = client.compile(proto, dims={"batch": 1})
+    client.upload(bytes(600_000))
+    with pytest.raises(Refused, match="npuforge blobs prune"):
+        client.upload(bytes(600_001))
+    assert "Blobs deleted: 1," in npuforge("blobs", "prune", "--url", service.url).stdout
+    client.upload(bytes(600_001))
+    check_linear(model, weights)

@@ -1,7 +1,5 @@
 """Every test here runs on both set-ups."""
 
-import os
-
 import pytest
 
 from tests import farms
@@ -9,9 +7,8 @@ from tests import farms
 
 @pytest.fixture(scope="session", params=["one_machine", "several_machines"])
 def any_farm(request, tmp_path_factory):
-    if request.param == "several_machines" and not (farms.DATABASE and farms.S3):
-        reason = "needs PostgreSQL and an S3 server, which .ci/run starts"
-        (pytest.fail if os.environ.get("FARM_TEST_REQUIRED") else pytest.skip)(reason)
+    if request.param == "several_machines":
+        farms.require_servers()
     with getattr(farms, request.param)(tmp_path_factory.mktemp(request.param)) as farm:
         yield farm
 

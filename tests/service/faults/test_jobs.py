@@ -231,3 +231,24 @@ def test_a_sigterm_to_the_whole_process_group_is_not_a_try(farm):
     farm.service.start()
     check_adder(job.result(), graph)
     assert job.status()["attempts"] == 1
+
+
+def test_a_built_model_is_read_while_every_compile_slot_is_taken(farm, tmp_path):
+    model = farm.admin.compile(graph := adder())
+    with farm.frozen_workers(), farm.service.http() as http:
+        jobs = [farm.admin.submit(adder()) for _ in range(3)]
+        for view in (
+            "plan",
+            "profile",
+            "trace",
+            "kernels",
+            "graph",
+            "gates",
+            "onnx",
+            "report?gear=0",
+        ):
+            assert http.get(f"{model.path}/{view}").status_code == 200
+        model.save(tmp_path / "model.npuf")
+        check_adder(farm.admin.upload_model(tmp_path / "model.npuf"), graph)
+    for job in jobs:
+        job.result()

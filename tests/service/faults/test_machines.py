@@ -1,13 +1,21 @@
 """What only a farm of several machines can get wrong."""
 
+import asyncio
+import secrets
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import distributed
 import psutil
 import pytest
 from obstore.store import S3Store
 
 from npuforge import Refused
+from service.errors import InvalidRequest
+from service.farm.dask_setup import security_for
+from service.store.database import upsert
+from service.store.tables import devices
 from tests.farms import frozen
 from tests.samples import adder, check_adder, check_linear, linear
 from tests.servers import ROOT, Daemon, npuforge, wait_for
@@ -115,3 +123,28 @@ def test_nothing_listens_off_loopback_and_tls_is_not_optional(farm):
         sockets = psutil.Process(daemon.process.pid).net_connections()
         assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
     assert farm.scheduler.url.startswith("tls://")
+
+
+def test_what_postgresql_cannot_hold_is_refused_for_good(farm):
+    with farm.opened_database() as database:
+        for name in "a\0b", secrets.token_hex(4000):
+            with pytest.raises(InvalidRequest):
+                asyncio.run(database.write(upsert, devices, [{"id": name, "drained": False}]))
+
+
+def test_the_scheduler_keeps_no_record_of_each_order(farm):
+    def count_objects():
+        import gc
+
+        gc.collect()
+        return len(gc.get_objects())
+
+    model = farm.admin.compile(graph := adder())
+    security = security_for(Path(farm.scheduler.environment["NPUFORGE_TLS_DIR"]))
+    with distributed.Client(farm.scheduler.url, security=security, set_as_default=False) as dask:
+        counts = []
+        for _ in range(2):
+            for _ in range(150):
+                check_adder(model, graph)
+            counts.append(dask.run_on_scheduler(count_objects))
+    assert counts[1] - counts[0] < 300
