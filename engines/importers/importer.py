@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from engines.catalog.snapshot import NEWEST_OPSET, OLDEST_OPSET, Catalog
 from engines.importers.bindings import Binding, bind_inputs
+from engines.importers.expansion import expanded_count, too_many_nodes
 from engines.importers.hints import apply_hints
 from engines.importers.json_reader import read_json
 from engines.importers.lowering import Lowering
@@ -68,6 +69,7 @@ class Importer:
             self._inputs = [port for port in source.inputs if port.name in tensors]
         self._outputs = list(dict.fromkeys(options.outputs or source.outputs))
         self._check_ports()
+        self._check_size()
 
     def graph(self, gear: Binding) -> Graph:
         """The graph is whole only if no fault has been added."""
@@ -92,6 +94,14 @@ class Importer:
         with suppress(Broken):
             graph.outputs = self._lowering.results(self._outputs, scope)
         return graph
+
+    def _check_size(self) -> None:
+        model, limits, count = self._model, self._limits, len(self._order)
+        if model.functions:
+            nodes = (model.graph.nodes[index] for index in self._order)
+            count = expanded_count(nodes, model.functions, limits.max_depth)
+        if count * max(len(self._options.gears), 1) > limits.max_nodes:
+            raise InvalidGraph(too_many_nodes(limits))
 
     def _check_ports(self) -> None:
         for name, count in Counter(port.name for port in self._inputs).items():

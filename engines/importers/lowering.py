@@ -11,6 +11,7 @@ import numpy as np
 from engines.catalog.snapshot import OpDefinition
 from engines.importers import standard
 from engines.importers.attributes import CONVERTERS
+from engines.importers.expansion import too_many_nodes
 from engines.importers.graph_ops import check_results, closed_over, without_custom_pin
 from engines.importers.ordering import order_nodes
 from engines.importers.scopes import Broken, Scope
@@ -367,8 +368,7 @@ class Lowering:
 
     def _limit_fault(self, scope: Scope) -> Fault:
         if self._nodes_left < 0:
-            message = f"The graph has more than {self._limits.max_nodes} nodes, which is the limit."
-            return Fault(code="too_many_nodes", message=message)
+            return too_many_nodes(self._limits)
         message = (
             f"Subgraphs and functions are nested more than {self._limits.max_depth} deep, which is "
             "the limit. Does a function call itself?"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from engines.compiler import Toolchain, compile_model
+from engines.importers.lowering import Lowering
 from schemas.graph import Source
 from schemas.limits import Limits
 from schemas.problems import Unreadable
@@ -156,3 +157,23 @@ def test_a_function_that_calls_itself_is_refused():
         g (float[2] x) => (float[2] y) { y = my.Again(x) }
         <domain: "my", opset_import: ["" : 18, "my" : 1]> Again (a) => (b) { b = my.Again(a) }"""
     assert faults(model)[0].code == "too_deep"
+
+
+def doubling_functions(levels):
+    head = '<domain: "my", opset_import: ["" : 18, "my" : 1]>'
+    functions = [f"{head} F0 (a) => (b) {{ b = Neg(a) }}"]
+    functions += [
+        f"{head} F{n + 1} (a) => (b) {{ t = my.F{n}(a) b = my.F{n}(t) }}" for n in range(levels)
+    ]
+    return f"""<ir_version: 9, opset_import: ["" : 18, "my" : 1]>
+        g (float[2] x) => (float[2] y) {{ y = my.F{levels}(x) }} {" ".join(functions)}"""
+
+
+def test_functions_are_counted_before_they_are_expanded(monkeypatch):
+    def limited(count):
+        return Toolchain(toolchain().catalog, toolchain().targets, Limits(max_nodes=count))
+
+    assert build(doubling_functions(3), tools=limited(23)).summary.kernels == 1
+    monkeypatch.delattr(Lowering, "lower")
+    assert faults(doubling_functions(3), tools=limited(22))[0].code == "too_many_nodes"
+    assert faults(doubling_functions(30))[0].code == "too_many_nodes"
