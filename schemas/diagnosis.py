@@ -82,6 +82,8 @@ class CheckReport(Schema):
     """The data files that the model names and the request lacks."""
     blockers: list[Fault]
     fallbacks: list[Fallback]
+    ruled_out: list[str]
+    """Why branches do not fit the bound sizes. It compiles, and a run that takes one fails."""
     assumptions: list[str]
     """What was assumed in order to look for fallbacks beyond the blockers."""
     unchecked: list[str]

@@ -35,6 +35,8 @@ class Assignment(TypedDict):
     """The op that does its work and that of its neighbours, such as Attention."""
     not_fused: NotRequired[list[NotFused]]
     """Why it starts a kernel of its own, or why a pattern that it ends was a near miss."""
+    ruled_out: NotRequired[list[str]]
+    """Why branches inside it do not fit the bound sizes. A run that takes one fails."""
     removed_by: NotRequired[str]
     rejected: list[Rejection]
     op_version: NotRequired[str]

@@ -11,6 +11,7 @@ from engines.front_end import FrontEnd, distinct
 from engines.ir.graph import Graph, Node
 from engines.ir.source import SourceModel, SourceNode
 from engines.planning.placement import Placement
+from engines.process.report import ruled_out
 from schemas.diagnosis import CheckReport, DeclaredInput, Fallback, Unbound
 from schemas.problems import Fault, InvalidGraph
 
@@ -52,6 +53,7 @@ def check(subject: Subject) -> CheckReport:
             except InvalidGraph as refusal:
                 survey.blockers += refusal.faults
     blockers = distinct(faults + survey.blockers)
+    built = [] if blockers else front.graphs
     return CheckReport(
         ok=not blockers,
         name=model.graph.name,
@@ -66,6 +68,7 @@ def check(subject: Subject) -> CheckReport:
         external_data=[fault.location for fault in blockers if fault.location is not None],
         blockers=blockers,
         fallbacks=survey.fallbacks,
+        ruled_out=[reason for graph in built for _, reason in ruled_out(graph)],
         assumptions=survey.assumptions,
         unchecked=survey.unchecked,
     )

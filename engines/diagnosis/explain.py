@@ -130,6 +130,8 @@ class _Explainer:
         else:
             yield f"It runs on {engine}, the first engine in the order of placement to take it."
             yield from (f"Not on {each['engine']}: {each['reason']}." for each in row["rejected"])
+        for reason in row.get("ruled_out", []):
+            yield f"The bound sizes rule out a branch, so a run that takes it fails. {reason}"
         if fused_with:
             yield f"It is fused into the kernel '{row['kernel']}'."
         for miss in row.get("not_fused", []):

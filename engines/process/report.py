@@ -1,9 +1,10 @@
 """What became of each of the user's nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from engines.ir.graph import Graph, Node
 from engines.ir.source import SourceNode
+from engines.ops.unfit import Unfit
 from engines.passes.context import Context
 from engines.planning.planner import Planner
 from schemas.report import Assignment, Rejection
@@ -48,6 +49,8 @@ def assignments(
         if version := versions.get(source.op):
             row["op_version"] = version
         rows.append(row)
+    for origin, reason in ruled_out(graph):
+        rows[origin].setdefault("ruled_out", []).append(reason)
     # A part of a pattern can be a near miss that the next node completes.
     reasons = {k: v for k, v in context.near_misses.items() if "recognised_as" not in rows[k[0]]}
     for origins, by, reason in planner.unfused:
@@ -57,3 +60,12 @@ def assignments(
         if "removed_by" not in rows[origin]:
             rows[origin].setdefault("not_fused", []).append({"by": by, "reason": reason})
     return rows
+
+
+def ruled_out(graph: Graph) -> Iterator[tuple[int, str]]:
+    """Each branch that does not fit the bound sizes: the user's node around it, and the reason."""
+    for node in graph.nodes:
+        for body in node.bodies:
+            yield from ruled_out(body)
+        if isinstance(node.op, Unfit):
+            yield node.origins[0], node.op.reason

@@ -10,7 +10,7 @@ import click
 from npuforge.cli.flags import FILE, compile_flags, compiler, service_flags
 from npuforge.cli.opening import backend_for, open_model
 from npuforge.cli.output import in_time, print_json, say, wants_json
-from npuforge.cli.report import some_of
+from npuforge.cli.report import print_ruled_out, some_of
 
 
 @click.command()
@@ -66,6 +66,7 @@ def _print_check(report: dict[str, Any]) -> None:
         say(f"  {fault['node']}: {fault['message']}" if fault["node"] else f"  {fault['message']}")
     for fallback in fallbacks:
         _print_fallback(fallback)
+    print_ruled_out(report["ruled_out"])
     if report["assumptions"] or report["unchecked"]:
         say()
     for assumption in report["assumptions"]:

@@ -22,6 +22,15 @@ def print_report(report: dict[str, Any]) -> None:
         say()
         _print_engines(rows)
         _print_fallbacks([row for row in rows if row["engine"] in _FALLBACKS])
+        print_ruled_out([reason for row in rows for reason in row.get("ruled_out", [])])
+
+
+def print_ruled_out(reasons: list[str]) -> None:
+    if reasons:
+        say()
+        say("Branches that do not fit the sizes; a run that takes one fails:")
+    for reason in reasons:
+        say(f"  {reason}")
 
 
 def print_assignments(rows: list[Row]) -> None:

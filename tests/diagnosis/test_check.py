@@ -4,6 +4,7 @@ import pytest
 
 from engines.diagnosis.check import check
 from tests.diagnosis.models import subject, three_causes
+from tests.engine.test_exported_idioms import two_steps
 from tests.support import build, faults, graph, node
 
 BETWEEN_HOSTS = {"pins": {"fc1": "host_cpu", "fc2": "host_cpu"}}
@@ -88,3 +89,10 @@ def test_it_lists_the_inputs_and_the_sizes_that_are_missing():
 )
 def test_its_blockers_are_the_faults_of_a_compile(model, options):
     assert check(subject(model, **options)).blockers == faults(model, **options)
+
+
+def test_a_branch_that_the_sizes_rule_out_is_named_and_is_no_blocker():
+    report = check(subject(two_steps("N"), dims={"N": 4}))
+    (reason,) = report.ruled_out
+    assert report.ok and "/step', Reshape is refused" in reason
+    assert check(subject(two_steps("N"), dims={"N": 1})).ruled_out == []

@@ -1,5 +1,7 @@
 """What exporters write around run-time sizes, sequences and branches."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -105,6 +107,8 @@ def two_steps(rows):
 def test_a_branch_that_a_gear_rules_out_fails_only_the_runs_that_take_it(precision):
     model = two_steps("N")
     built = build(model, gears=[{"N": 1}, {"N": 4}], precision=precision)
+    fitting, unfit = (json.loads(rows)[0] for rows in built.build.gear_assignments)
+    assert "ruled_out" not in fitting and "/step', Reshape is refused" in unfit["ruled_out"][0]
     with pytest.raises(RunFailed, match=r"does not fit the sizes.*step.*do not fill"):
         built.run({"x": floats(4, 3), "later": np.array(True)})
     for rows, later in (1, True), (1, False), (4, False):
