@@ -1,5 +1,6 @@
 """The one tree of errors that users see, and their form on the wire (RFC 9457)."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, ValidationError
 from schemas.base import Schema
 
 _MAX_SUGGESTIONS = 10
+MAX_FAULTS_OF_A_CODE = 1000
 
 _Quoting = Annotated[
     str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())
@@ -37,6 +39,23 @@ class Problem(Schema):
     errors: list[Fault] = []
 
 
+def abridged(faults: Sequence[Fault]) -> list[Fault]:
+    """The faults to show. Where one code has too many, the last that is shown counts the rest."""
+    # A client uploads the data files that the faults name, so it needs them all.
+    totals = Counter(fault.code for fault in faults if fault.location is None)
+    seen, shown = Counter[str](), []
+    for fault in faults:
+        seen[fault.code] += 1
+        total = totals[fault.code]
+        if total <= MAX_FAULTS_OF_A_CODE or seen[fault.code] < MAX_FAULTS_OF_A_CODE:
+            shown.append(fault)
+        elif seen[fault.code] == MAX_FAULTS_OF_A_CODE:
+            left = total - MAX_FAULTS_OF_A_CODE + 1
+            message = f"{left:,} more faults have this code. Fix those above to see them."
+            shown.append(Fault(code=fault.code, message=message))
+    return shown
+
+
 class Refusal(Exception):
     """An error that is told to the user. A subclass names its title and HTTP status."""
 
@@ -52,12 +71,16 @@ class Refusal(Exception):
         return cls(Fault(code=code, node=node, message=message))
 
     def problem(self) -> Problem:
-        return Problem(title=self.title, status=self.status, errors=list(self.faults))
+        return Problem(title=self.title, status=self.status, errors=abridged(self.faults))
+
+    def __reduce__(self) -> tuple[type["Refusal"], tuple[Fault, ...]]:
+        """Only what is shown leaves a worker's process."""
+        return type(self), tuple(abridged(self.faults))
 
     def __str__(self) -> str:
         return "\n".join(
             f"{fault.node}: {fault.message}" if fault.node else fault.message
-            for fault in self.faults
+            for fault in abridged(self.faults)
         )
 
 

@@ -13,7 +13,7 @@ from engines.ir.source import SourceModel, SourceNode
 from engines.planning.placement import Placement
 from engines.process.report import ruled_out
 from schemas.diagnosis import CheckReport, DeclaredInput, Fallback, Unbound
-from schemas.problems import Fault, InvalidGraph
+from schemas.problems import Fault, InvalidGraph, abridged
 
 _MAX_REPAIRS = 6
 """Each is one more import, and gets past the faults that the one before it uncovered."""
@@ -66,7 +66,7 @@ def check(subject: Subject) -> CheckReport:
         unbound=unbound,
         file_options=dict(model.options),
         external_data=[fault.location for fault in blockers if fault.location is not None],
-        blockers=blockers,
+        blockers=abridged(blockers),
         fallbacks=survey.fallbacks,
         ruled_out=[reason for graph in built for _, reason in ruled_out(graph)],
         assumptions=survey.assumptions,

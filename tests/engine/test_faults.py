@@ -1,6 +1,7 @@
 """A bad graph gets all its faults at once, each with the user's node name and the way out."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from engines.compiler import Toolchain, compile_model
 from engines.importers.lowering import Lowering
 from schemas.graph import Source
 from schemas.limits import Limits
-from schemas.problems import Unreadable
+from schemas.problems import MAX_FAULTS_OF_A_CODE, InvalidGraph, Unreadable
 from tests.support import MemoryBlobs, as_onnx, build, faults, graph, node, toolchain
 
 RELU = graph({"x": [2]}, [node("y", "Relu", "x")], "y")
@@ -177,3 +178,14 @@ def test_functions_are_counted_before_they_are_expanded(monkeypatch):
     monkeypatch.delattr(Lowering, "lower")
     assert faults(doubling_functions(3), tools=limited(22))[0].code == "too_many_nodes"
     assert faults(doubling_functions(30))[0].code == "too_many_nodes"
+
+
+def test_a_flood_of_one_fault_is_counted_and_hides_no_other():
+    nodes = [node(f"n{index}", "Rellu", "x") for index in range(MAX_FAULTS_OF_A_CODE + 500)]
+    with pytest.raises(InvalidGraph) as raised:
+        build(graph({"x": [2]}, [*nodes, node("y", "Relu", "lost")], "y"))
+    for refusal in raised.value, pickle.loads(pickle.dumps(raised.value)):
+        *listed, rest, other = refusal.problem().errors
+        assert [fault.node for fault in listed] == [each["name"] for each in nodes[:999]]
+        assert (rest.code, rest.node, rest.message[:8]) == ("unknown_op", None, "501 more")
+        assert (other.code, other.node) == ("missing_tensor", "y")
