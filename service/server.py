@@ -1,15 +1,18 @@
 """`npuforge serve`: the service behind an HTTP server."""
 
+import asyncio
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from signal import SIGINT, SIGTERM, signal
 from types import FrameType
+from typing import cast
 
 import uvicorn
 import uvloop
 
 from service.api.app import create_app
+from service.api.protocol import LargeReads
 from service.core import Service, open_service
 from service.errors import CannotStart
 from service.heap import reuse_large_buffers
@@ -26,6 +29,7 @@ class _Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 create_app(service),
+                http=cast(type[asyncio.Protocol], LargeReads),
                 lifespan="off",
                 ws="none",
                 log_config=None,
