@@ -19,6 +19,6 @@ aicore = Engine(
     "aicore",
     rank=1,
     has_kernel=lambda kind: kind.unit == "cube",
-    builder=KernelBuilder("aicore", cube_cost),
+    builder=KernelBuilder("aicore", cube_cost, reads_only_types=True),
     constraints=(cube_types,),
 )

@@ -58,6 +58,8 @@ class KernelBuilder:
     workspace: Callable[[Sequence[Node], Target], int] = _no_workspace
     stream_label: Callable[[Node], str | None] | None = None
     """Labels the nodes that the user has not. Equal labels share a stream."""
+    reads_only_types: bool = False
+    """Kernels that agree in ops, wiring, types and which values are constant share one answer."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -41,6 +41,6 @@ vector = Engine(
     "vector",
     rank=2,
     has_kernel=lambda kind: kind.unit in ("vector", "move", "view") or kind.sized_by_values,
-    builder=KernelBuilder("vector", vector_cost),
+    builder=KernelBuilder("vector", vector_cost, reads_only_types=True),
     constraints=(arithmetic_types, fixed_width_elements, sized_by_shapes),
 )

@@ -20,8 +20,11 @@ def apply_hints(
             faults.append(Fault(code="unknown_node", message=message))
     default = Hints(None, None, options.logic_device_id, options.redundant_logic_device_id)
     checked = {NO_HINTS: NO_HINTS}
+    asks_nothing = not (options.pins or devices) and default == NO_HINTS
     for node in graph.nodes:
         hints = node.hints
+        if asks_nothing and hints is NO_HINTS and not (node.attrs and node.subgraphs()):
+            continue
         if node.name in devices:
             hints = Hints(*hints[:2], *devices[node.name])
         if node.name in options.pins:
@@ -32,7 +35,7 @@ def apply_hints(
             checked[hints] = hints
             faults += _check_devices(node, hints)
         node.hints = checked[hints]
-        faults += _check_pins(node, engines) if hints.engine or node.attrs else ()
+        faults += _check_pins(node, engines)
 
 
 def _deployed(options: Options) -> Iterator[tuple[str, tuple[str, str | None]]]:

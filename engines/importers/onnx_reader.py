@@ -23,7 +23,7 @@ from engines.ir.source import (
     SourceModel,
     SourceNode,
 )
-from engines.ir.types import TensorType
+from engines.ir.types import TensorType, shared_type
 from engines.ops.sparse import Densify
 from schemas.documents import parse_json
 from schemas.graph import Source
@@ -140,17 +140,20 @@ class OnnxReader:
 
     def _nodes(self, protos: Iterable[onnx.NodeProto]) -> list[SourceNode]:
         nodes = []
+        texts: list[str] = []
         for index, node in enumerate(protos):
             op, domain, attributes = node.op_type, node.domain, node.attribute
             name, inputs, outputs = node.name or f"{op}_{index}", node.input[:], node.output[:]
-            _require_text(name, op, domain, *inputs, *outputs)
+            texts += name, op, *inputs, *outputs
             if domain:
+                _require_text(domain, op)
                 op = _op_name(domain, op, node.overload)
             attrs = self._read_attrs(attributes) if attributes else {}
             nodes.append(SourceNode(name, op, inputs, outputs, attrs))
             if self.reads_hints and (noted := {e.key: e.value for e in node.metadata_props}):
                 _require_text(*noted.values())
                 nodes[-1].hints = Hints(*map(noted.get, HINT_KEYS))
+        _require_text(*texts)
         return nodes
 
     def _read_attrs(self, attributes: Iterable[AttributeProto]) -> dict[str, Any]:
@@ -195,7 +198,7 @@ class OnnxReader:
                 raise ValueError(f"its type number {tensor.data_type} is unknown")
             if len(tensor.dims) > MAX_ARRAY_RANK:
                 raise ValueError(f"it has more than {MAX_ARRAY_RANK} dimensions")
-            type = TensorType(NAME_OF_ONNX_NUMBER[tensor.data_type], tuple(tensor.dims[:]))
+            type = shared_type(NAME_OF_ONNX_NUMBER[tensor.data_type], tuple(tensor.dims[:]))
             if not type.static:
                 raise ValueError(f"its shape {list(type.shape)} is negative")
             if entries := tensor.external_data:

@@ -11,8 +11,15 @@ def order_nodes(graph: SourceGraph, faults: list[Fault]) -> list[int]:
     nodes, producers = graph.nodes, _producers(graph, faults)
     order: list[int] = []
     placed = [False] * len(nodes)
-    for root in range(len(nodes)):
+    for root, node in enumerate(nodes):
         if placed[root]:
+            continue
+        for name in node.reads:
+            if producers.get(name, -1) >= root:
+                break
+        else:
+            placed[root] = True
+            order.append(root)
             continue
         # A depth-first path, on which each node keeps the names that it has yet to look at.
         path = {root: iter(nodes[root].reads)}

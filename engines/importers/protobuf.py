@@ -4,6 +4,8 @@ What is left parses in milliseconds. Each weight is replaced by an external-data
 its place in the original bytes.
 """
 
+from functools import lru_cache
+
 RANGE_KEY = "npuforge.range"
 _MAX_DEPTH = 100
 
@@ -18,7 +20,7 @@ _CHILDREN = {
 }
 # Exporters attach kilobytes of stack trace to every node, which are not worth walking.
 _WALK_ABOVE = {"node": 16384, "attribute": 16384}
-_DEFAULT_WALK_ABOVE = 1024
+_LEAST_WALKED = 1024
 _EXTERNAL_DATA_FIELD = 13
 
 
@@ -42,24 +44,29 @@ def _slim(data: memoryview, position: int, end: int, message: str, depth: int) -
     kept_from = position
     while position < end:
         field_start = position
-        tag, position = _read_varint(data, position, end)
+        # Most numbers are one byte, and a call for each would double the walk's time.
+        tag, position = data[position], position + 1
+        if tag > 0x7F:
+            tag, position = _read_varint(data, field_start, end)
         wire_type = tag & 7
         if tag < 8 or wire_type not in (0, 1, 2, 5):
             raise WireError(f"byte {field_start} starts no field")
-        if wire_type == 0:
-            _, position = _read_varint(data, position, end)
-            continue
-        length = 8 if wire_type == 1 else 4
-        if wire_type == 2:
+        if wire_type & 1:
+            length = 8 if wire_type == 1 else 4
+        elif position < end and (length := data[position]) <= 0x7F:
+            position += 1
+        else:
             length, position = _read_varint(data, position, end)
+        if wire_type == 0:
+            continue
         start, position = position, position + length
         if position > end:
             kind = WireError if depth else Truncated
             raise kind(f"a field needs {position} bytes, but its message ends at {end}")
-        child = children.get(tag >> 3)
-        if child and length > _WALK_ABOVE.get(child, _DEFAULT_WALK_ABOVE):
+        child = length > _LEAST_WALKED and children.get(tag >> 3)
+        if child and length > _WALK_ABOVE.get(child, 0):
             if child == "values":
-                entry = _field(1, RANGE_KEY.encode()) + _field(2, f"{start},{length}".encode())
+                entry = _RANGE_ENTRY + _field(2, b"%d,%d" % (start, length))
                 replacement = _field(_EXTERNAL_DATA_FIELD, entry)
             else:
                 replacement = _field(tag >> 3, _slim(data, start, position, child, depth + 1))
@@ -92,6 +99,7 @@ def _varint(value: int) -> bytes:
     return bytes(digits)
 
 
+@lru_cache(1024)
 def field_head(number: int, length: int) -> bytes:
     """What precedes a field of bytes, or a message."""
     return _varint(number << 3 | 2) + _varint(length)
@@ -99,3 +107,6 @@ def field_head(number: int, length: int) -> bytes:
 
 def _field(number: int, payload: bytes) -> bytes:
     return field_head(number, len(payload)) + payload
+
+
+_RANGE_ENTRY = _field(1, RANGE_KEY.encode())

@@ -7,7 +7,7 @@ import numpy as np
 
 from engines.ir.dtypes import Array, dtype_of, unpack
 from engines.ir.op import Op, run_kernel
-from engines.ir.types import TensorType
+from engines.ir.types import TensorType, shared_type
 
 Blobs = Callable[[str], memoryview]
 """The bytes of a blob, by digest. Raises UnknownBlob."""
@@ -45,7 +45,7 @@ class Literal(Constant):
     has_values = True
 
     def __init__(self, array: Array) -> None:
-        self.type = TensorType(dtype_of(array), array.shape)
+        self.type = shared_type(dtype_of(array), array.shape)
         self.array = array
 
     def compute(self, inputs: Sequence[Array | None]) -> Array:

@@ -136,7 +136,7 @@ class Node:
     @property
     def operands(self) -> list[Value]:
         """The inputs that are present."""
-        return [value for value in self.inputs if value is not None]
+        return list(filter(None, self.inputs))
 
     def __repr__(self) -> str:
         outputs = ", ".join(map(repr, self.outputs))

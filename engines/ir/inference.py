@@ -19,6 +19,7 @@ from engines.ir.types import (
     TensorType,
     Undecidable,
     guarded,
+    shared_type,
 )
 from schemas.limits import Limits
 
@@ -44,7 +45,7 @@ def infer_types(op: Op, inputs: Sequence[Value | None], count: int) -> list[Tens
     given = min(len(each_dtype), len(each_shape))
     if given < count:
         raise ShapeError(f"it gives {given} outputs here, not {count}")
-    return [TensorType(each_dtype[index], _stored(each_shape[index])) for index in range(count)]
+    return [shared_type(each_dtype[index], _stored(each_shape[index])) for index in range(count)]
 
 
 def _infer_shapes(op: Op, inputs: Sequence[Value | None]) -> Shape | list[Shape]:
@@ -115,10 +116,9 @@ class Inference:
             if may_fold and not folds:
                 results = self._in_part(op, inputs, [type for type, _, _ in results]) or results
             self._answers[key] = results
-        node.outputs = [
-            Value(name, type, node, constant, partial)
-            for name, (type, constant, partial) in zip(names, results, strict=True)
-        ]
+        node.outputs = []
+        for type, constant, partial in results:
+            node.outputs.append(Value(names[len(node.outputs)], type, node, constant, partial))
 
     def _answer(self, op: Op, inputs: Sequence[Value | None], count: int, folds: bool) -> _Results:
         types = infer_types(op, inputs, count)

@@ -1,6 +1,6 @@
 """A graph as the user wrote it: names, not yet checked, sorted or typed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -33,19 +33,21 @@ class SourceNode:
     """Numbers, strings, Constants, SourceGraphs, tuples of those, and AttributeRefs."""
     hints: Hints = NO_HINTS
 
-    def subgraphs(self) -> Iterator["SourceGraph"]:
+    def subgraphs(self) -> list["SourceGraph"]:
+        found = []
         for value in self.attrs.values():
-            for entry in value if isinstance(value, tuple) else (value,):
-                if not isinstance(entry, SourceGraph):
-                    break
-                yield entry
+            if isinstance(value, SourceGraph):
+                found.append(value)
+            elif isinstance(value, tuple) and value and isinstance(value[0], SourceGraph):
+                found += [entry for entry in value if isinstance(entry, SourceGraph)]
+        return found
 
     @property
     def reads(self) -> Sequence[str]:
         """Its inputs, and the outer tensors that its subgraphs read."""
-        if not self.attrs:
+        if not (bodies := self.attrs and self.subgraphs()):
             return self.inputs
-        return [*self.inputs, *(name for body in self.subgraphs() for name in body.free_names)]
+        return [*self.inputs, *(name for body in bodies for name in body.free_names)]
 
 
 @dataclass(eq=False, repr=False)

@@ -1,6 +1,7 @@
 """Tensor types, and what shape rules share."""
 
 from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple, NoReturn
 
@@ -47,30 +48,34 @@ Test for it with `is`.
 """
 
 
-class TensorType(NamedTuple):
+class _TypeFields(NamedTuple):
     dtype: str
     shape: Shape
     layout: str = "ND"
 
-    @property
+
+class TensorType(_TypeFields):
+    """It keeps its answers, since a few types serve most of a model's tensors."""
+
+    @cached_property
     def static(self) -> bool:
         """Whether the shape is known at compile time."""
         return not self.shape or min(self.shape) >= 0
 
-    @property
+    @cached_property
     def planned(self) -> bool:
         """Whether the size in bytes is known at compile time."""
         return self.static and self.dtype != "string" and self.dtype in ITEM_BYTES
 
-    @property
+    @cached_property
     def size(self) -> int:
         return prod(self.shape)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return prod(self.shape) * ITEM_BYTES[self.dtype]
 
-    @property
+    @cached_property
     def packed_nbytes(self) -> int:
         bits = PACKED_BITS.get(self.dtype)
         return self.nbytes if bits is None else -(-self.size * bits // 8)
@@ -80,6 +85,12 @@ class TensorType(NamedTuple):
             return f"{self.dtype}[...]"
         dims = ("?" if dim is UNKNOWN or dim < 0 else str(dim) for dim in self.shape)
         return f"{self.dtype}[{', '.join(dims)}]"
+
+
+@lru_cache(4096)
+def shared_type(dtype: str, shape: Shape) -> TensorType:
+    """One object for equal types. The shape is a stored one, with no UNKNOWN."""
+    return TensorType(dtype, UNKNOWN_RANK if shape == UNKNOWN_RANK else shape)
 
 
 def guarded(shape: Shape) -> Shape:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from engines.ir.types import TensorType
+from engines.ir.types import TensorType, shared_type
 from schemas.plan import BufferKind
 from schemas.problems import InvalidModel
 from schemas.targets import Target
@@ -32,7 +32,7 @@ class Typed(Record):
 
     @property
     def type(self) -> TensorType:
-        return TensorType(self.dtype, self.shape)
+        return shared_type(self.dtype, self.shape)
 
 
 class OpRecord(Record):

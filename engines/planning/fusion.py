@@ -74,9 +74,9 @@ def fuse(
         joined = _joined(node, role, feeding, rules, unfused)
         draft = joined[0].draft if joined else Draft(engine, role)
         rules.record(node, role, draft, joined)
-        for other, values in joined:
-            del drafts[other]
-            draft.reads_left -= len(values)
+        for feed in joined:
+            del drafts[other := feed.draft]
+            draft.reads_left -= len(feed.values)
             if other is not draft:
                 draft.nodes += other.nodes
                 draft.reads_left += other.reads_left

@@ -87,7 +87,10 @@ def role_of(node: Node, engine: Engine) -> Role:
 
 
 def _planned(node: Node) -> bool:
-    return all(value is None or value.type.planned for value in node.inputs + node.outputs)
+    for value in node.inputs + node.outputs:  # noqa: SIM110 (a generator takes twice as long)
+        if value and not value.type.planned:
+            return False
+    return True
 
 
 class Rows(NamedTuple):
@@ -120,21 +123,18 @@ class Draft:
     is_prologue: bool = True
 
 
-class Feed(NamedTuple):
+class Feed:
     """What a node reads from one kernel."""
 
-    draft: Draft
-    values: list[Value]
+    __slots__ = ("draft", "inlined", "sole", "values")
 
-    @property
-    def sole(self) -> bool:
+    def __init__(self, draft: Draft, values: list[Value]) -> None:
+        self.draft = draft
+        self.values = values
+        self.sole = draft.reads_left == len(values)
         """Whether the kernel stores nothing, once the node is part of it."""
-        return self.draft.reads_left == len(self.values)
-
-    @property
-    def inlined(self) -> bool:
+        self.inlined = self.sole and draft.role <= Role.LANES
         """Whether any tile of it can be made on demand."""
-        return self.draft.role <= Role.LANES and self.sole
 
 
 class Joining:
@@ -168,7 +168,8 @@ class Joining:
             return fusion, reason
         if not draft.growing:
             return fusion, f"another kernel needs a result of '{draft.nodes[-1].name}' first"
-        if sum(len(each.draft.nodes) for each in joined) + len(draft.nodes) >= MAX_NODES:
+        taken = sum([len(each.draft.nodes) for each in joined]) if joined else 0
+        if taken + len(draft.nodes) >= MAX_NODES:
             return fusion, f"a kernel holds at most {MAX_NODES} ops"
         return None
 

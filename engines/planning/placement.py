@@ -19,7 +19,7 @@ def place(
 ) -> dict[Node, Placement]:
     """Place the nodes of a graph and its bodies. Raises InvalidGraph if any fits nowhere."""
     ranked = sorted(engines, key=lambda engine: engine.rank)
-    answers: dict[Hashable, tuple[Engine | None, tuple[Refused, ...]]] = {}
+    answers: dict[Hashable, Placement | list[Refused]] = {}
     placements, faults = {}, []
     for each in graph.with_bodies():
         for node in each.nodes:
@@ -28,11 +28,11 @@ def place(
             answer = answers.get(key)
             if answer is None:
                 answer = answers[key] = _choose(node, ranked, excluded, target)
-            if answer[0] is None:
-                faults.append(_unplaced(node, answer[1]))
+            if isinstance(answer, list):
+                faults.append(_unplaced(node, answer))
             else:
-                placements[node] = Placement(answer[0], answer[1])
-                builder = answer[0].builder
+                placements[node] = answer
+                builder = answer.engine.builder
                 if builder and builder.stream_label and node.hints.stream_label is None:
                     node.hints = node.hints._replace(stream_label=builder.stream_label(node))
     if faults:
@@ -42,13 +42,14 @@ def place(
 
 def _choose(
     node: Node, ranked: Iterable[Engine], excluded: Collection[str], target: Target
-) -> tuple[Engine | None, tuple[Refused, ...]]:
+) -> Placement | list[Refused]:
+    """A list says why no engine takes it."""
     pin = node.hints.engine
     refusals: list[Refused] = []
     for engine in ranked:
         if not engine.has_kernel(type(node.op)):
             if engine.name == pin:
-                return None, (Refused(pin, f"it has no kernel for {node.op.op_name}"),)
+                return [Refused(pin, f"it has no kernel for {node.op.op_name}")]
             if node.op.unit == "host" and engine.name == "aicpu":
                 refusals.append(Refused("aicpu", "only onnx.reference has a kernel, on the host"))
         elif pin is not None and engine.name != pin:
@@ -57,11 +58,11 @@ def _choose(
             refusals.append(Refused(engine.name, "it is excluded by exclude_engines"))
         elif reasons := engine.refusals(node, target):
             if pin is not None:
-                return None, tuple(reasons)
+                return reasons
             refusals += reasons
         else:
-            return engine, tuple(refusals)
-    return None, tuple(refusals)
+            return Placement(engine, tuple(refusals))
+    return refusals
 
 
 def _unplaced(node: Node, refusals: Iterable[Refused]) -> Fault:

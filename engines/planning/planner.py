@@ -1,6 +1,6 @@
 """Turns kernels into a plan: tasks, streams and an arena."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -43,6 +43,15 @@ class _Draft(NamedTuple):
     taskless: list[Node]
 
 
+class _Needs(NamedTuple):
+    """Of a kernel. The layers of a model share theirs."""
+
+    cost: Cost
+    workspace: int
+    touched: Sequence[int]
+    is_dynamic_cause: bool
+
+
 @dataclass(slots=True)
 class Planner:
     """Plans the submodels and bodies of one gear."""
@@ -60,6 +69,7 @@ class Planner:
     unfused: list[Unfused] = field(init=False, default_factory=list)
     dynamic_causes: dict[str, None] = field(init=False, default_factory=dict)
     _bodies: dict[Node, list[Plan]] = field(init=False, default_factory=dict)
+    _needs: dict[Hashable, _Needs] = field(init=False, default_factory=dict)
 
     def afresh(self, moves: dict[Node, Placement], lean: bool) -> "Planner":
         """A planner for another attempt at the same gear."""
@@ -128,62 +138,67 @@ class Planner:
         return _Draft(plan, jobs, taskless)
 
     def _job(self, kernel: Kernel, part: KernelGraph, storage: Storage) -> Job:
-        task, moved = self._task(kernel, storage), kernel.inputs + kernel.outputs
-        return Job(
-            task,
-            kernel.nodes,
-            moved,
-            touched_bytes(kernel.nodes, moved) if task.cost.l2_us else [],
-            task.cost,
-            kernel.nodes[0].hints.stream_label,
-            list(map(storage.tensor, overwritable_inputs(kernel, part))),
-        )
-
-    def _task(self, kernel: Kernel, storage: Storage) -> Task:
-        builder, nodes = kernel.engine.builder, kernel.nodes
-        assert builder
+        nodes, moved = kernel.nodes, kernel.inputs + kernel.outputs
         registers = {value: index for index, value in enumerate(kernel.inputs)}
-        steps = []
+        steps, origins = [], dict[int, None]()
+        form: list[Hashable] = [kernel.engine]
         for node in nodes:
             inputs = [registers[value] if value else None for value in node.inputs]
-            dtypes = [value.type.dtype for value in node.outputs]
-            names = [value.name for value in node.outputs]
-            steps.append(Step(self.tables.op(node.op), node.name, inputs, dtypes, names))
+            step = Step(self.tables.op(node.op), node.name, inputs, [], [])
             for value in node.outputs:
                 registers[value] = len(registers)
-        origins = list(dict.fromkeys(origin for node in nodes for origin in node.origins))
-        name = self._name(kernel, origins)
-
-        bodies = self._plan_bodies(nodes[0]) if nodes[0].bodies else []
-        moved = kernel.inputs + kernel.outputs
-        if bodies:
-            cost, workspace = (
-                self._control_cost(nodes[0], bodies),
-                max(b.arena_bytes for b in bodies),
-            )
-        elif all(value.type.planned for value in moved + nodes[0].outputs):
-            cost, workspace = (
-                builder.cost(nodes, moved, self.target),
-                builder.workspace(nodes, self.target),
-            )
-        else:
-            cost, workspace = builder.cost((), (), self.target), 0
-        if any(not value.type.static for value in kernel.outputs) and all(
-            value.type.static for value in kernel.inputs
-        ):
+                step.dtypes.append(value.type.dtype)
+                step.names.append(value.name)
+            for origin in node.origins:
+                origins[origin] = None
+            steps.append(step)
+            form += step.op, len(step.names), tuple(inputs)
+        results = [registers[value] for value in kernel.outputs]
+        form += [(value.type, value.constant is None) for value in registers]
+        key = (*form, *results)
+        needs = self._needs.get(key) or self._needs_of(kernel, key)
+        if needs.is_dynamic_cause:
             self.dynamic_causes[nodes[0].name] = None
-        return Task(
+
+        name, tensors = self._name(kernel, list(origins)), list(map(storage.tensor, moved))
+        task = Task(
             name,
             kernel.engine.name,
-            reads=[storage.tensor(value) for value in kernel.inputs],
-            writes=[storage.tensor(value) for value in kernel.outputs],
+            reads=tensors[: len(kernel.inputs)],
+            writes=tensors[len(kernel.inputs) :],
             steps=steps,
-            results=[registers[value] for value in kernel.outputs],
-            cost=cost,
-            origins=origins,
-            workspace=storage.workspace(name, workspace) if workspace else None,
-            bodies=bodies,
+            results=results,
+            cost=needs.cost,
+            origins=list(origins),
+            workspace=storage.workspace(name, needs.workspace) if needs.workspace else None,
+            bodies=self._plan_bodies(nodes[0]) if nodes[0].bodies else [],
         )
+        overwritable = list(map(storage.tensor, overwritable_inputs(kernel, part)))
+        label = nodes[0].hints.stream_label
+        return Job(task, nodes, moved, list(needs.touched), needs.cost, label, overwritable)
+
+    def _needs_of(self, kernel: Kernel, key: Hashable) -> _Needs:
+        builder, nodes, target = kernel.engine.builder, kernel.nodes, self.target
+        assert builder
+        moved = kernel.inputs + kernel.outputs
+        if nodes[0].bodies:
+            bodies = self._plan_bodies(nodes[0])
+            cost = self._control_cost(nodes[0], bodies)
+            workspace = max(body.arena_bytes for body in bodies)
+        elif all(value.type.planned for value in moved + nodes[0].outputs):
+            cost, workspace = builder.cost(nodes, moved, target), builder.workspace(nodes, target)
+        else:
+            cost, workspace = builder.cost((), (), target), 0
+        needs = _Needs(
+            cost,
+            workspace,
+            touched_bytes(nodes, moved) if cost.l2_us else [],
+            all(value.type.static for value in kernel.inputs)
+            and not all(value.type.static for value in kernel.outputs),
+        )
+        if builder.reads_only_types and not nodes[0].bodies:
+            self._needs[key] = needs
+        return needs
 
     def _plan_bodies(self, node: Node) -> list[Plan]:
         if node not in self._bodies:
