@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -105,16 +106,19 @@ def upsert(
     connection: Connection, table: Table, rows: Sequence[dict[str, Any]], *replace: str
 ) -> None:
     """Insert rows. One that exists keeps its values, apart from the columns in `replace`."""
-    if not rows:
-        return
-    dialect: Any = sqlite if connection.dialect.name == "sqlite" else postgresql
+    if rows:
+        connection.execute(_upsert_into(table, connection.dialect.name, replace), rows)
+
+
+@cache
+def _upsert_into(table: Table, dialect_name: str, replace: tuple[str, ...]) -> Any:
+    """Building a statement takes longer than running it."""
+    dialect: Any = sqlite if dialect_name == "sqlite" else postgresql
     insert = dialect.insert(table)
-    if replace:
-        changes = {name: insert.excluded[name] for name in replace}
-        insert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
-    else:
-        insert = insert.on_conflict_do_nothing()
-    connection.execute(insert, rows)
+    if not replace:
+        return insert.on_conflict_do_nothing()
+    changes = {name: insert.excluded[name] for name in replace}
+    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
 
 
 def _transact(engine: Engine, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
