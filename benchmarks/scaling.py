@@ -19,7 +19,6 @@ from benchmarks.harness import (
     peak_memory,
     print_head,
     print_row,
-    seconds,
     warm_service,
 )
 
@@ -87,6 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=100_000)
     nodes = parser.parse_args().nodes
+    onnxruntime.set_default_logger_severity(3)
     print_head(
         *("graph", f"{nodes // 10} nodes, s", "peer, s", f"{nodes} nodes, s", "MB"),
         *("times the time", "times the memory"),
@@ -94,7 +94,7 @@ def main() -> None:
     for name, shape in SHAPES.items():
         small = model_of(shape(nodes // 10))
         peer = partial(onnxruntime.InferenceSession, small, providers=["CPUExecutionProvider"])
-        beside = seconds(peer) if nodes // 10 <= PEER_NODES else ""
+        beside = median_seconds(peer, 3) if nodes // 10 <= PEER_NODES else ""
         (short, little), (long, much) = measure(small, 3), measure(model_of(shape(nodes)), 1)
         print_row(name, short, beside, long, much, long / short, much / little)
 

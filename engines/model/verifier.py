@@ -185,8 +185,8 @@ class _PlanCheck:
             for register in step.inputs:
                 sound = sound and (register is None or register < registers)
             registers += len(step.dtypes)
-        named = max(task.origins, default=-1) < len(self.program.node_names)
-        if not (sound and named) or max(task.results, default=-1) >= registers:
+        named = not task.origins or max(task.origins) < len(self.program.node_names)
+        if not (sound and named) or (task.results and max(task.results) >= registers):
             raise _unsound("bad_kernel", f"The steps of '{task.kernel}' are malformed.")
 
     def _read(self, index: int, task: Task, tensor: int) -> None:
@@ -213,7 +213,7 @@ class _PlanCheck:
         buffer = self.plan.buffers[number]
         start, end = self._extent(tensor)
         writers = self.writers.setdefault(number, [])
-        twice = any(low < end and start < high for _, low, high in writers)
+        twice = writers and any(low < end and start < high for _, low, high in writers)
         if twice or buffer.kind not in ("internal", "output"):
             raise _unsound("bad_write", f"'{task.kernel}' may not write '{buffer.name}'.")
         if not writers:

@@ -26,7 +26,7 @@ class Job:
         tensors, task = plan.tensors, self.task
         buffers = [tensors[index].buffer for index in task.reads + task.writes]
         ports = list(zip(buffers, self.touched, strict=False))
-        return Traffic(ports[: len(task.reads)], ports[len(task.reads) :])
+        return ports[: len(task.reads)], ports[len(task.reads) :]
 
 
 def dependencies(plan: Plan, jobs: Sequence[Job], shared: Collection[int]) -> list[list[int]]:

@@ -5,7 +5,7 @@ more than a task of its own, a TransData converts it once for all its readers.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from engines.ir.dtypes import ITEM_BYTES
 from engines.ir.graph import Node
 from engines.ir.op import Op
+from engines.ir.types import TensorType
 from engines.model.program import Buffer, Cost, Plan, Step, Task, Tensor
 from engines.model.tables import Tables
 from engines.ops.convolution import Convolution
@@ -39,9 +40,10 @@ _IMAGE_OPS = {"BatchNormalization", "InstanceNormalization", "Resize", "Upsample
 _MATRIX_OPS = {"LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax", "SwiGLU"}
 
 
-def stored_bytes(tensor: Tensor, layout: str) -> int | None:
+@lru_cache(4096)
+def stored_bytes(type: TensorType, layout: str) -> int | None:
     """None where the tensor has too few axes for the layout."""
-    shape, item = tensor.shape, ITEM_BYTES[tensor.dtype]
+    shape, item = type.shape, ITEM_BYTES[type.dtype]
     if len(shape) < (3 if layout == IMAGE else 2):
         return None
     block = max(BLOCK_BYTES // item, FRACTAL)
@@ -92,7 +94,7 @@ class Layouts:
                 continue
             buffer, tensors = plan.buffers[number], [tensor for _, tensor in users]
             if number in shared:
-                whole_blocks = all(stored_bytes(t, layout) == t.type.nbytes for t in tensors)
+                whole_blocks = all(stored_bytes(t.type, layout) == t.type.nbytes for t in tensors)
                 size = buffer.size if layout == IMAGE and whole_blocks else None
             else:
                 size = _common_size(tensors, layout, _MOST_PADDING if may_pad else 1)
@@ -183,7 +185,7 @@ class Layouts:
                 if tensor.layout == "ND":
                     plain += size * self._passes(job, port)
                     continue
-                extra = (stored_bytes(tensor, layout) or 0) - tensor.type.nbytes
+                extra = (stored_bytes(type := tensor.type, layout) or 0) - type.nbytes
                 job.touched[port] += extra
                 padding, tiled = padding + extra, tiled + size
             # A vector kernel may work in either layout, and converts the smaller side.
@@ -223,14 +225,15 @@ def _can_work_in(job: Job, layout: str) -> bool:
 
 def _common_size(tensors: Sequence[Tensor], layout: str, most_padding: float) -> int | None:
     """The size of a buffer in a layout, unless its views cut it up differently or it wastes."""
-    first = tensors[0]
+    first = tensors[0].type
     blocked = slice(0, 2) if layout == IMAGE else slice(-1, None)
     size = stored_bytes(first, layout)
-    if size is None or not 0 < size <= first.type.nbytes * most_padding:
+    if size is None or not 0 < size <= first.nbytes * most_padding:
         return None
     for tensor in tensors:
         if tensor.shape != first.shape and (
-            tensor.shape[blocked] != first.shape[blocked] or stored_bytes(tensor, layout) != size
+            tensor.shape[blocked] != first.shape[blocked]
+            or stored_bytes(tensor.type, layout) != size
         ):
             return None
     return size

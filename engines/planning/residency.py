@@ -45,7 +45,7 @@ def cached_costs(plan: Plan, jobs: Sequence[Job], target: Target, may_slice: boo
     paths: dict[int, tuple[float, _Link | None]] = dict.fromkeys(savings, (0.0, None))
     for index, job in enumerate(jobs):
         weights = fed = 0
-        for number, size in traffic[index].loads:
+        for number, size in traffic[index][0]:
             kind = plan.buffers[number].kind
             weights, fed = weights + size * (kind == "weight"), fed + size * (kind == "internal")
         samples, spilled = _samples(job), max(fed - capacity, 0)

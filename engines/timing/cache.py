@@ -1,14 +1,9 @@
 """What the L2 cache saves of the traffic to the device's memory."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
-
-class Traffic(NamedTuple):
-    """One task's loads and stores, each as a buffer and a number of bytes."""
-
-    loads: list[tuple[int, int]]
-    stores: list[tuple[int, int]]
+Traffic = tuple[list[tuple[int, int]], list[tuple[int, int]]]
+"""One task's loads and stores, each as a buffer and a number of bytes."""
 
 
 def saved_bytes(tasks: Sequence[Traffic], kept: Collection[int], capacity: int) -> list[int]:
@@ -25,15 +20,23 @@ def saved_bytes(tasks: Sequence[Traffic], kept: Collection[int], capacity: int) 
         found = 0
         for buffer, size in loads:
             if size and buffer in last_used:
-                hit = min(max(capacity - found - (flowed - last_used[buffer]), 0), size)
+                room = capacity - found - (flowed - last_used[buffer])
+                if room >= size:
+                    found += size
+                    continue
+                hit = max(room, 0)
                 missed[buffer] = max(missed.get(buffer, 0), 1 - hit / size)
                 found += hit
         saved.append(found)
         ports = loads + stores
-        flowed += sum([size for _, size in ports])
+        for _, size in ports:
+            flowed += size
         for buffer, _ in ports:
             last_used[buffer] = flowed
     for index, (_, stores) in enumerate(tasks):
-        absorbed = sum([size * (1 - missed.get(b, 0)) for b, size in stores if b not in kept])
+        absorbed = 0.0
+        for buffer, size in stores:
+            if buffer not in kept:
+                absorbed += size * (1 - missed.get(buffer, 0))
         saved[index] += min(int(absorbed), capacity)
     return saved
