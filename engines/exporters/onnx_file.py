@@ -14,7 +14,7 @@ from engines.importers.protobuf import field_head
 from engines.ir.constants import Constant
 from engines.ir.dtypes import ONNX_NUMBERS, pack
 from engines.ir.types import RUN_TIME, UNKNOWN_RANK, TensorType
-from engines.simulator.loaded import evaluate_weights
+from engines.simulator.weights import evaluate_weights
 
 MAX_FILE_BYTES = 2**31 - 1
 """What protobuf's readers take."""

@@ -16,7 +16,7 @@ from engines.ir.codec import encode_tensor
 from engines.ir.constants import Constant
 from engines.ir.dtypes import FLOAT_TYPES, NAME_OF_ONNX_NUMBER
 from engines.ir.source import AttributeRef, SourceGraph, SourceInput, SourceModel, SourceNode
-from engines.simulator.loaded import evaluate_weights
+from engines.simulator.weights import evaluate_weights
 from schemas.graph import DEFAULT_OPSET
 
 _MOST_NUMBERS = 256

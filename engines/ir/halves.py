@@ -1,74 +1,69 @@
-"""float16 to float32 and back, with the bits that numpy gives.
+"""float16 to float32 and back, a block at a time, with the bits that numpy gives.
 
 numpy converts one element at a time, and branches on each zero. These forms are two to twenty
-times as fast, which matters because every kernel of an fp16 model does both.
+times as fast, which matters because every kernel of an fp16 model does both. Infinities and NaN
+are rare, so a block that has any is left to numpy.
 """
-
-from functools import cache
-from typing import Any
 
 import numpy as np
 
 from engines.ir.dtypes import Array
 
-_BLOCK = 1 << 15
-_WORTHWHILE = 1 << 13
-_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
-_OVERFLOWS = 0x477FF000
-"""The bits of 65520, the least float32 that rounds to an infinite float16."""
-_LEAST_EXPONENT = 113 << 23
+BLOCK_ELEMENTS = 1 << 15
+
 _DROPPED_BITS = 13
+_LEAST_EXPONENT, _GREATEST_EXPONENT = 113, 142
+"""Of a normal float16, as float32 writes them."""
+_SIGN = np.int32(-1 << 31)
+# numpy vectorises the maximum of two arrays, but not that of an array and a number.
+_LEAST_POWERS = np.full(BLOCK_ELEMENTS, _LEAST_EXPONENT << 23, np.int32)
 
 
-def copy_as(destination: Array, source: Array) -> None:
-    """Like `np.copyto`, with any cast."""
-    convert = _CONVERTERS.get((source.dtype, destination.dtype))
-    fits = source.size >= _WORTHWHILE and source.shape == destination.shape
-    if convert is None or not (fits and destination.flags.c_contiguous):
-        np.copyto(destination, source, casting="unsafe")
+def widen_block(singles: Array, halves: Array) -> None:
+    codes = halves.view(np.int16)
+    if (codes & 0x7C00).max() == 0x7C00:
+        singles[...] = halves
         return
-    into, flat = destination.reshape(-1), source.reshape(-1)
-    for start in range(0, flat.size, _BLOCK):
-        convert(into[start : start + _BLOCK], flat[start : start + _BLOCK])
-
-
-def converted(source: Array, dtype: np.dtype[Any]) -> Array:
-    """Like `astype`, with no copy where the type is the same."""
-    if source.size < _WORTHWHILE or (source.dtype, dtype) not in _CONVERTERS:
-        return source.astype(dtype, copy=False)
-    result = np.empty(source.shape, dtype)
-    copy_as(result, source)
-    return result
-
-
-@cache
-def _every_half() -> Array:
-    return np.arange(1 << 16, dtype=np.uint16).view(_HALF).astype(_SINGLE)
-
-
-def _widen(into: Array, halves: Array) -> None:
-    _every_half().take(halves.view(np.uint16), out=into, mode="wrap")
-
-
-def _narrow(into: Array, singles: Array) -> None:
-    """Adding 2^13 times a number's own power of two makes the processor round it to 11 bits."""
     bits = singles.view(np.int32)
-    magnitude = bits & 0x7FFFFFFF
-    if magnitude.max() >= _OVERFLOWS:
-        into[...] = singles
+    bits[...] = codes
+    bits <<= _DROPPED_BITS
+    bits &= _SIGN | 0x0FFFFFFF
+    singles *= 2.0 ** (_LEAST_EXPONENT - 1)
+
+
+def narrow_block(halves: Array, singles: Array) -> None:
+    bits = singles.view(np.int32)
+    if (powers := _powers(bits, _GREATEST_EXPONENT)) is None:
+        halves[...] = singles
         return
-    power = np.maximum(magnitude & 0x7F800000, np.full(bits.size, _LEAST_EXPONENT, np.int32))
-    power += _DROPPED_BITS << 23
-    rounded = magnitude.view(_SINGLE)
-    rounded += power.view(_SINGLE)
-    magnitude -= power
-    power >>= _DROPPED_BITS
-    magnitude += power
-    magnitude -= (_LEAST_EXPONENT >> _DROPPED_BITS) + (_DROPPED_BITS << 10)
-    np.right_shift(bits, 16, out=power)
-    power &= 0x8000
-    magnitude |= power
-    np.copyto(into.view(np.uint16), magnitude, casting="unsafe")
+    # With float16's exponent in the low bits of what is added, the sum ends in the whole code.
+    powers += powers >> _DROPPED_BITS
+    powers += (_DROPPED_BITS << 23) - (_LEAST_EXPONENT << 10)
+    sums = np.abs(singles)
+    sums += powers.view(np.float32)
+    np.right_shift(bits, 16, out=powers)
+    powers &= 0x8000
+    powers |= sums.view(np.int32)
+    halves.view(np.uint16)[...] = powers
 
 
-_CONVERTERS = {(_HALF, _SINGLE): _widen, (_SINGLE, _HALF): _narrow}
+def round_block(rounded: Array, singles: Array) -> None:
+    """Narrow and widen again, in a third of the passes."""
+    bits = singles.view(np.int32)
+    if (powers := _powers(bits, _GREATEST_EXPONENT - 1)) is None:
+        rounded[...] = singles.astype(np.float16)
+        return
+    powers += _DROPPED_BITS << 23 | 1 << 22  # Half as much again, for the negative numbers.
+    sums = singles + powers.view(np.float32)
+    sums -= powers.view(np.float32)
+    signs = np.bitwise_and(bits, _SIGN, out=powers)  # A zero has lost its own.
+    np.bitwise_or(sums.view(np.int32), signs, out=rounded.view(np.int32))
+
+
+def _powers(bits: Array, greatest_exponent: int) -> Array | None:
+    """Each number's power of two. Adding 2^13 times that makes the processor round to 11 bits."""
+    powers: Array = bits & 0x7F800000
+    if powers.max() > greatest_exponent << 23:
+        return None
+    np.maximum(powers, _LEAST_POWERS[: powers.size].reshape(powers.shape), out=powers)
+    return powers

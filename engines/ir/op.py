@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 import msgspec
 import numpy as np
 
+from engines.ir.copies import converted
 from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array, dtype_of, pack, unpack
-from engines.ir.halves import converted
 from engines.ir.prototype import Prototype
 from engines.ir.types import UNKNOWN_RANK, Shape, TensorType
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from engines.ir.blocks import CACHED_ELEMENTS, blocks
 from engines.ir.dtypes import Array
 from engines.ir.op import Op
 from engines.ir.types import UNKNOWN, Shape, ShapeError, same_dim
-from engines.ops.blocks import CACHED_ELEMENTS, blocks
 from engines.ops.matmul import Inputs, Outputs, Products
 from engines.ops.operands import Operand, same_shape, with_dim
 from engines.ops.rules import divided, require_shape

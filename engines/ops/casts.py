@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 
+from engines.ir.copies import converted
 from engines.ir.dtypes import (
     FLOAT_TYPES,
     INTEGER_TYPES,
@@ -13,7 +14,6 @@ from engines.ir.dtypes import (
     dtype_of,
 )
 from engines.ir.graph import Value
-from engines.ir.halves import converted
 from engines.ir.op import Op, op
 from engines.ir.types import ShapeError
 from engines.ops.operands import require_choice

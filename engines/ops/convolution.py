@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 
+from engines.ir.blocks import CACHED_ELEMENTS, blocks
 from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import op
 from engines.ir.types import Shape, ShapeError
-from engines.ops.blocks import CACHED_ELEMENTS, blocks
 from engines.ops.matmul import CubeOp, Inputs, Outputs, Products, shape_at
 from engines.ops.operands import require_rank
 from engines.ops.rules import differ, divided, require_shape

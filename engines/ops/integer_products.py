@@ -41,12 +41,12 @@ def _exact_depth(a: Array, a_zero: Array | None, b: Array, b_zero: Array | None)
 
 def _exact_product(depth: int, a: Array, b: Array, out: Array | None = None) -> Array:
     """Multiply whole numbers with float BLAS, which is far faster than any integer loop."""
-    total = multiply(a[..., :depth], b[..., :depth, :]).astype(np.int32)
+    sums = multiply(a[..., :depth], b[..., :depth, :])
+    total = np.empty(sums.shape, np.int32) if out is None else out
+    total[...] = sums
     for start in range(depth, a.shape[-1], depth):
         part = slice(start, start + depth)
         total += multiply(a[..., part], b[..., part, :]).astype(np.int32)
-    if out is not None:
-        out[...] = total
     return total
 
 

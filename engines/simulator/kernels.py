@@ -1,59 +1,64 @@
 """Executes the steps of one task."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
 
-from engines.ir.constants import Literal
+from engines.ir.blocks import blocks
+from engines.ir.copies import copy_as
 from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array
-from engines.ir.graph import Value
-from engines.ir.halves import copy_as
-from engines.ir.inference import KERNEL_ERRORS, infer_types
+from engines.ir.inference import KERNEL_ERRORS
 from engines.ir.op import Op, run_kernel
 from engines.ir.types import Shape
 from engines.model.program import Step, Task
+from engines.simulator.shape_checks import ShapeChecker
 from schemas.problems import Refusal, RunFailed
 
-_BLOCK_ELEMENTS = 1 << 15
+_BLOCK_ELEMENTS = 1 << 16
 """A chain's temporaries stay in the processor's cache at this size."""
+
+_Block = tuple[slice, ...]
+_Cut = tuple[_Block, list[tuple[int, _Block]]]
+"""A block of the results, and the part of each register that it is made from."""
 
 Observer = Callable[[Task, Step, Sequence[Array], Sequence[Array]], None]
 """Is shown each step's inputs and results, fused or not. It may neither change nor keep them."""
 
 
 class TaskKernel:
-    def __init__(self, task: Task, ops: Sequence[Op], planned: bool) -> None:
+    def __init__(self, task: Task, ops: Sequence[Op], checker: ShapeChecker | None) -> None:
+        """A task has a checker if any of its sizes comes at run time."""
         self._task = task
         self._steps = [(ops[step.op], step) for step in task.steps]
         self._results = task.results
-        self._checks_shapes = not planned
+        self._checker = checker
         # The elementwise steps at the end run block by block.
-        self._head = len(self._steps)
-        while planned and self._head and self._steps[self._head - 1][0].elementwise:
-            self._head -= 1
-        tail = task.steps[self._head :]
-        self._tail_reads = {r for step in tail for r in step.inputs if r is not None}
-        self._tail_reads.update(task.results)
+        head = len(self._steps)
+        while not checker and head and self._steps[head - 1][0].elementwise:
+            head -= 1
+        self._head, self._tail = self._steps[:head], self._steps[head:]
+        self._cuts: list[_Cut] | None = None
+        self._keeps_results = all(op.unit != "python" for op, _ in self._steps)
+        """A custom kernel may write to its result again."""
 
     def run(self, registers: list[Array], destinations: Sequence[Array | None]) -> list[Array]:
-        """Store the results in their destinations. One with none is sized now, and copied."""
-        self._run_steps(self._steps[: self._head], registers)
-        tail = self._steps[self._head :]
+        """Store the results in their destinations. One with none is sized now."""
+        self._run_steps(self._head, registers)
         stores = [array for array in destinations if array is not None]
-        if tail and stores[0].size > _BLOCK_ELEMENTS and self._can_block(registers, stores):
-            for block in _blocks(stores[0].shape):
-                pieces = [
-                    _piece(array, block, stores[0].ndim) if index in self._tail_reads else array
-                    for index, array in enumerate(registers)
-                ]
-                self._run_steps(tail, pieces)
-                for store, result in zip(stores, self._results, strict=True):
-                    copy_as(store[block], pieces[result])
-            return stores
-        self._run_steps(tail, registers)
-        return self.store([registers[result] for result in self._results], destinations)
+        if self._cuts is None:
+            self._cuts = self._cut(registers, stores)
+        if not self._cuts:
+            self._run_steps(self._tail, registers)
+            return self.store([registers[result] for result in self._results], destinations)
+        for block, parts in self._cuts:
+            pieces = registers.copy()
+            for register, part in parts:
+                pieces[register] = registers[register][part]
+            self._run_steps(self._tail, pieces)
+            for store, result in zip(stores, self._results, strict=True):
+                copy_as(store[block], pieces[result])
+        return stores
 
     def run_observed(
         self, registers: list[Array], destinations: Sequence[Array | None], observe: Observer
@@ -81,7 +86,8 @@ class TaskKernel:
         stored = []
         for result, destination in zip(results, destinations, strict=True):
             if destination is None:
-                destination = result.copy()
+                is_own = result.base is None and result.flags.c_contiguous and self._keeps_results
+                destination = result if is_own else result.copy()
             elif result.shape != destination.shape:
                 op, step = self._steps[-1]
                 shapes = (
@@ -93,18 +99,27 @@ class TaskKernel:
             stored.append(destination)
         return stored
 
-    def _can_block(self, registers: Sequence[Array], stores: Sequence[Array]) -> bool:
+    def _cut(self, registers: Sequence[Array], stores: Sequence[Array]) -> list[_Cut]:
+        """The blocks of the tail, or none where it runs whole. They are the same on every run."""
+        if not self._tail or stores[0].size <= _BLOCK_ELEMENTS:
+            return []
         shape = stores[0].shape
-        read = [registers[index].shape for index in self._tail_reads if index < len(registers)]
-        return all(store.shape == shape for store in stores) and np.broadcast_shapes(*read) == shape
+        used = {*self._results, *(r for _, step in self._tail for r in step.inputs)}
+        read = {index: array.shape for index, array in enumerate(registers) if index in used}
+        if any(s.shape != shape for s in stores) or np.broadcast_shapes(*read.values()) != shape:
+            return []
+        return [
+            (block, [(index, _part(block, each)) for index, each in read.items() if prod(each) > 1])
+            for block in blocks(shape, _BLOCK_ELEMENTS)
+        ]
 
     def _run_steps(self, steps: Sequence[tuple[Op, Step]], registers: list[Array]) -> None:
         for op, step in steps:
             inputs = [None if index is None else registers[index] for index in step.inputs]
             try:
-                if self._checks_shapes:
-                    _check_shapes(op, inputs, len(step.dtypes))
-                results = run_kernel(op, inputs, step.dtypes, rounded=self._checks_shapes)
+                if self._checker:
+                    self._checker.check(op, inputs, len(step.dtypes))
+                results = run_kernel(op, inputs, step.dtypes, rounded=self._checker is not None)
                 if len(results) < len(step.dtypes):
                     raise ValueError(f"it gave {len(results)} of {len(step.dtypes)} outputs")
             except Refusal:
@@ -121,28 +136,7 @@ def failure(op: Op, step: Step, error: Exception) -> Refusal:
     return RunFailed.of("kernel_failed", f"{op} failed: {cause.rstrip('.')}.", step.node)
 
 
-def _check_shapes(op: Op, inputs: Sequence[Array | None], count: int) -> None:
-    """The checks that the compile could not make, now that the sizes are known."""
-    literals = [None if array is None else Literal(array) for array in inputs]
-    if all(literal is None or literal.type.dtype in NUMPY_TYPES for literal in literals):
-        values = [
-            Value(f"input {i}", c.type, None, c) if c else None for i, c in enumerate(literals)
-        ]
-        infer_types(op, values, count)
-
-
-def _blocks(shape: Shape) -> Iterator[tuple[slice, ...]]:
-    axis = next(a for a in range(len(shape)) if prod(shape[a + 1 :]) <= _BLOCK_ELEMENTS)
-    step = _BLOCK_ELEMENTS // prod(shape[axis + 1 :])
-    outer = [[slice(index, index + 1) for index in range(size)] for size in shape[:axis]]
-    return product(*outer, [slice(start, start + step) for start in range(0, shape[axis], step)])
-
-
-def _piece(array: Array, block: tuple[slice, ...], rank: int) -> Array:
+def _part(block: _Block, shape: Shape) -> _Block:
     """The part of an operand that broadcasts to a block of the result."""
-    parts = block[rank - array.ndim :]
-    if not parts:
-        return array
-    return array[
-        tuple(slice(None) if n == 1 else p for p, n in zip(parts, array.shape, strict=False))
-    ]
+    cuts = block[len(block) - len(shape) :]
+    return tuple(slice(None) if size == 1 else cut for cut, size in zip(cuts, shape, strict=True))

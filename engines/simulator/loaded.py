@@ -2,48 +2,29 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from engines.catalog.snapshot import Catalog
-from engines.ir.constants import BlobRange, Blobs, Constant, evaluate
-from engines.ir.dtypes import ITEM_BYTES, NAME_OF_NUMPY_TYPE, Array, dtype_of
-from engines.ir.halves import copy_as
-from engines.ir.inference import KERNEL_ERRORS
+from engines.ir.constants import Blobs
+from engines.ir.dtypes import NAME_OF_NUMPY_TYPE, Array, dtype_of
 from engines.ir.types import TensorType
-from engines.model.program import ALIGNMENT, Gear, Program
+from engines.model.program import Gear, Program
 from engines.model.tables import restore_tables
 from engines.simulator.kernels import Observer
-from engines.simulator.runner import PlanRunner, Weight, weights_of
-from schemas.problems import Fault, InvalidInputs, InvalidModel, RunFailed, strangers
+from engines.simulator.runner import PlanRunner
+from engines.simulator.weights import Weight, aligned_bytes, load_weights, tables_of, weights_of
+from schemas.problems import Fault, InvalidInputs, RunFailed, strangers
+
+_BUFFER_ELEMENTS = 1024
+"""To broadcast, numpy copies rows that are much shorter than its buffer, which halves its speed."""
 
 
 class RunResult(NamedTuple):
     outputs: dict[str, Array]
     latency_us: float
-
-
-def _require_values(constants: Iterable[Constant]) -> None:
-    if not all(constant.has_values for constant in constants):
-        raise RunFailed.of(
-            "placeholder_weights",
-            "The model was built with placeholder weights, so it can be planned and timed but not "
-            "run. Compile it with its weights.",
-        )
-
-
-def evaluate_weights(constants: Sequence[Constant]) -> list[Array]:
-    _require_values(constants)
-    try:
-        arrays = evaluate(constants)
-    except (*KERNEL_ERRORS, MemoryError) as error:
-        raise InvalidModel.of("bad_constant", f"A weight cannot be worked out: {error}.") from error
-    if any(array.shape != c.type.shape for array, c in zip(arrays, constants, strict=True)):
-        raise InvalidModel.of("bad_constant", "A weight does not have its declared shape.")
-    return arrays
 
 
 class LoadedModel:
@@ -57,6 +38,7 @@ class LoadedModel:
         plans = [submodel.plan for gear in program.gears for submodel in gear.submodels]
         self._arena_bytes = max((plan.arena_bytes for plan in plans), default=0)
         self._arena: Array | None = None
+        self._tables = tables_of((p for gear in program.gears for p in gear.plans()), self._ops)
         held = {weight for plan in plans for weight in weights_of(plan, self._ops)}
         sizes = (self._constants[index].type.nbytes * (1 + wide) for index, wide in held)
         self.nbytes = self._arena_bytes + sum(sizes)
@@ -104,7 +86,7 @@ class LoadedModel:
             try:
                 self._load(weights_of(plan, self._ops))
                 if self._arena is None:
-                    self._arena = np.zeros(self._arena_bytes, np.uint8)
+                    self._arena = aligned_bytes(self._arena_bytes)
             except MemoryError as error:
                 self.reset()
                 message = f"The model needs {self.nbytes} bytes, more than the simulator has."
@@ -125,7 +107,7 @@ class LoadedModel:
         chosen = self.program.gears[gear]
         submodel, runner = chosen.submodels[index], self.prepare(gear, index)
         defaults = {
-            port.name: (port.default, False)
+            port.name: Weight(port.default)
             for port in chosen.inputs
             if port.default is not None and port.name not in tensors
         }
@@ -136,6 +118,7 @@ class LoadedModel:
                 for name in submodel.inputs
             ]
             with np.errstate(all="ignore"):
+                np.setbufsize(_BUFFER_ELEMENTS)  # Until the end of this block.
                 outputs = runner.run(inputs, _deadline(time_limit_s), observe)
         except MemoryError as error:
             message = "The model's inputs and outputs need more memory than the simulator has."
@@ -147,33 +130,9 @@ class LoadedModel:
         self._weights, self._runners, self._arena = {}, {}, None
 
     def _load(self, weights: Iterable[Weight]) -> None:
-        """Evaluate into one block: it gets huge pages, which fault in several times as fast."""
-        wanted = {w: self._constants[w[0]] for w in weights if w not in self._weights}
-        _require_values(wanted.values())
-        sizes = {
-            (index, wide): constant.type.nbytes * (1 + wide)
-            for (index, wide), constant in wanted.items()
-            if wide or not _usable_as_it_lies(constant)
-        }
-        starts = [0, *accumulate(-(-size // ALIGNMENT) * ALIGNMENT for size in sizes.values())]
-        block, start_of = np.empty(starts[-1], np.uint8), dict(zip(sizes, starts, strict=False))
-        for weight, constant in wanted.items():
-            (array,) = evaluate_weights([constant])
-            if weight in sizes:
-                dtype = np.dtype(np.float32) if weight[1] else array.dtype
-                held = block[start_of[weight] :][: sizes[weight]].view(dtype).reshape(array.shape)
-                copy_as(held, array)
-                array = held
-            array = array.view()
-            array.flags.writeable = False
-            self._weights[weight] = array
-
-
-def _usable_as_it_lies(constant: Constant) -> bool:
-    """An aligned range of a blob stays mapped, and all devices share its pages."""
-    if isinstance(constant, BlobRange):
-        return constant.offset % ITEM_BYTES[constant.type.dtype] == 0
-    return not constant.type.planned
+        wanted = {w: self._constants[w.constant] for w in weights if w not in self._weights}
+        if wanted:
+            self._weights |= load_weights(wanted, self._tables)
 
 
 def _deadline(time_limit_s: float | None) -> float:

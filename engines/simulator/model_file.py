@@ -27,7 +27,7 @@ from engines.model.program import (
 )
 from engines.model.tables import restore_tables
 from engines.model.verifier import verify
-from engines.simulator.loaded import evaluate_weights
+from engines.simulator.weights import evaluate_weights
 from schemas.problems import InvalidModel, Unreadable
 
 _SAFETENSORS_TYPES = {

@@ -1,39 +1,31 @@
 """Executes one plan, at the planned offsets: a wrong plan gives wrong numbers."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES, Array
+from engines.ir.dtypes import NUMPY_TYPES, Array
 from engines.ir.inference import KERNEL_ERRORS
-from engines.ir.op import Op, widens
+from engines.ir.op import Op
 from engines.model.program import Plan, Task, Tensor
 from engines.ops.control import Body, Control, conform
 from engines.simulator.kernels import Observer, TaskKernel, failure
+from engines.simulator.shape_checks import ShapeChecker
+from engines.simulator.weights import Weight, weights_read
 from schemas.problems import RunFailed
 
-Weight = tuple[int, bool]
-"""A constant, and whether it is held as float32 for kernels that would widen it on every run."""
 
-
-def weights_of(plan: Plan, ops: Sequence[Op]) -> Iterator[Weight]:
-    for each in plan.with_bodies():
-        for task in each.tasks:
-            yield from filter(None, _weights_read(each, task, ops))
-        for index in each.outputs:
-            if (constant := each.buffers[each.tensors[index].buffer].constant) is not None:
-                yield constant, False
-
-
-def _weights_read(plan: Plan, task: Task, ops: Sequence[Op]) -> Iterator[Weight | None]:
-    for register, index in enumerate(task.reads):
-        tensor = plan.tensors[index]
-        constant = plan.buffers[tensor.buffer].constant
-        readers = (ops[step.op] for step in task.steps if register in step.inputs)
-        wide = tensor.dtype in HALF_TYPES and not task.bodies and all(map(widens, readers))
-        yield None if constant is None else (constant, wide)
+class _Prepared(NamedTuple):
+    task: Task
+    kernel: TaskKernel
+    bound: list[Array | None]
+    """For each read, its weight or its place in the arena."""
+    bodies: list["PlanRunner"]
+    releases: list[int]
+    """The buffers sized at run time that no later task uses."""
 
 
 class PlanRunner:
@@ -45,26 +37,35 @@ class PlanRunner:
         self._plan = plan
         self._ops = ops
         self._weight = weight
+        self._checker = ShapeChecker()
         self._in_arena: dict[int, Array] = {}
         for index, tensor in enumerate(plan.tensors):
             if (offset := plan.buffers[tensor.buffer].offset) is not None:
                 self._in_arena[index] = _view(arena[offset:], tensor)
         self._tasks = [self._prepare(task, arena) for task in plan.tasks]
+        last_users = {
+            plan.tensors[index].buffer: prepared
+            for prepared in self._tasks
+            for index in prepared.task.reads + prepared.task.writes
+        }
+        kept = {plan.tensors[index].buffer for index in plan.outputs}
+        for buffer, prepared in last_users.items():
+            if plan.buffers[buffer].size is None and buffer not in kept:
+                prepared.releases.append(buffer)
 
-    def _prepare(
-        self, task: Task, arena: Array
-    ) -> tuple[Task, TaskKernel, list[Array | None], list["PlanRunner"]]:
+    def _prepare(self, task: Task, arena: Array) -> _Prepared:
         plan = self._plan
         bound = [
             self._weight(weight).reshape(plan.tensors[index].shape)
             if weight
             else self._in_arena.get(index)
-            for index, weight in zip(task.reads, _weights_read(plan, task, self._ops), strict=True)
+            for index, weight in zip(task.reads, weights_read(plan, task, self._ops), strict=True)
         ]
         planned = all(plan.tensors[index].type.planned for index in task.reads + task.writes)
         start = 0 if task.workspace is None else plan.buffers[task.workspace].offset
         bodies = [PlanRunner(body, self._ops, self._weight, arena[start:]) for body in task.bodies]
-        return task, TaskKernel(task, self._ops, planned), bound, bodies
+        kernel = TaskKernel(task, self._ops, None if planned else self._checker)
+        return _Prepared(task, kernel, bound, bodies, [])
 
     def run(
         self, inputs: Sequence[Array], deadline: float, observe: Observer | None = None
@@ -76,7 +77,7 @@ class PlanRunner:
             for index, array in zip(plan.inputs, inputs, strict=True)
         }
         _check_time(deadline)
-        for task, kernel, bound, bodies in self._tasks:
+        for task, kernel, bound, bodies, releases in self._tasks:
             registers = [
                 self._fetch(index, held) if array is None else array
                 for index, array in zip(task.reads, bound, strict=True)
@@ -94,6 +95,8 @@ class PlanRunner:
             for index, array, destination in zip(task.writes, stored, destinations, strict=True):
                 if destination is None:
                     held[plan.tensors[index].buffer] = array
+            for buffer in releases:
+                held.pop(buffer, None)
             _check_time(deadline, task)
         return [self._fetch(index, held) for index in plan.outputs]
 
@@ -101,7 +104,7 @@ class PlanRunner:
         tensor = self._plan.tensors[index]
         buffer = self._plan.buffers[tensor.buffer]
         if buffer.constant is not None:
-            return self._weight((buffer.constant, False)).reshape(tensor.shape)
+            return self._weight(Weight(buffer.constant)).reshape(tensor.shape)
         array = held[tensor.buffer]
         if buffer.size is None:
             return array

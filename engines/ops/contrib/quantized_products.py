@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 
+from engines.ir.blocks import CACHED_ELEMENTS, blocks
 from engines.ir.dtypes import Array, dtype_of
 from engines.ir.graph import Value
 from engines.ir.op import Op
 from engines.ir.types import Shape, ShapeError, normalize_axis
-from engines.ops.blocks import CACHED_ELEMENTS, blocks
 from engines.ops.contrib.declaration import BYTES, FLOATS, declared, refuse
 from engines.ops.integer_products import (
     IntegerProduct,
