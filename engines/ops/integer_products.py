@@ -1,6 +1,6 @@
 """Matrix products and convolutions of 8-bit integers, which add up exactly in 32 bits."""
 
-from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from engines.ir.dtypes import INTEGER_TYPES, Array, dtype_of
 from engines.ir.graph import Value
 from engines.ir.op import op
 from engines.ir.types import Shape
-from engines.ops.convolution import Convolution, by_channel, convolve
+from engines.ops.convolution import Convolution, by_channel
 from engines.ops.matmul import (
     CubeOp,
     Inputs,
@@ -19,9 +19,11 @@ from engines.ops.matmul import (
     products_of,
     shape_at,
 )
+from engines.ops.normalization import as_rows
 from engines.ops.operands import require_single
 from engines.ops.quantization import centred, limits_of, round_to
 from engines.ops.rules import all_inputs, require_broadcast, require_shape
+from engines.ops.unfolding import convolve
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -39,15 +41,22 @@ def _exact_depth(a: Array, a_zero: Array | None, b: Array, b_zero: Array | None)
     return int(_EXACT_IN_FLOAT32 // (_largest(a, a_zero) * _largest(b, b_zero)))
 
 
-def _exact_product(depth: int, a: Array, b: Array, out: Array | None = None) -> Array:
+def _exact_product(depth: int, a: Array, b: Array) -> Array:
     """Multiply whole numbers with float BLAS, which is far faster than any integer loop."""
-    sums = multiply(a[..., :depth], b[..., :depth, :])
-    total = np.empty(sums.shape, np.int32) if out is None else out
-    total[...] = sums
+    total = multiply(a[..., :depth], b[..., :depth, :]).astype(np.int32)
     for start in range(depth, a.shape[-1], depth):
         part = slice(start, start + depth)
         total += multiply(a[..., part], b[..., part, :]).astype(np.int32)
     return total
+
+
+def _sums_stay_exact(data: Array, filters: Array) -> bool:
+    """No part of a dot product exceeds the lengths of its two vectors, multiplied."""
+    rows, pixels = as_rows(filters, 1), data.reshape(*data.shape[:2], prod(data.shape[2:]))
+    of_filter = float(np.vecdot(rows, rows).max(initial=0))
+    of_pixel = float(np.einsum("ncp,ncp->np", pixels, pixels).max(initial=0))
+    # The margin covers the rounding of these sums themselves.
+    return of_filter * of_pixel * prod(filters.shape[2:]) < 0.9 * _EXACT_IN_FLOAT32**2
 
 
 def by_row(parameter: Array) -> Array:
@@ -172,14 +181,14 @@ class IntegerConvolution(Convolution):
             require_shape(parameter, what, (), (1,), weights.shape[:1])
 
     def sums(self, data: Array, zero: Array | None, weights: Array, w_zero: Array | None) -> Array:
-        return convolve(
-            centred(data, None if zero is None else zero.reshape(())),
-            centred(weights, None if w_zero is None else by_channel(w_zero, weights.ndim + 1)),
-            self.slides(data.shape[2:], weights.shape[2:]),
-            self.group,
-            partial(_exact_product, _exact_depth(data, zero, weights, w_zero)),
-            np.int32,
-        )
+        image = centred(data, None if zero is None else zero.reshape(()))
+        filters = centred(weights, None if w_zero is None else by_channel(w_zero, weights.ndim + 1))
+        slides = self.slides(data.shape[2:], weights.shape[2:])
+        is_shallow = prod(weights.shape[1:]) <= _exact_depth(data, zero, weights, w_zero)
+        if is_shallow or _sums_stay_exact(image, filters):
+            return convolve(image, filters, slides, self.group).astype(np.int32)
+        sums = convolve(image.astype(np.float64), filters.astype(np.float64), slides, self.group)
+        return sums.astype(np.int64).astype(np.int32)  # As an int32 sum would, it wraps around.
 
 
 @op

@@ -54,7 +54,7 @@ class Cell(NamedTuple):
     recurrence: Any
     """The right side of a product, [hidden, gates * hidden]."""
     bias: Array
-    """That of the recurrence."""
+    """That of the recurrence, for a step that does not find it in the input's share."""
     peepholes: Array | None
     activations: Sequence[Activation]
 
@@ -72,10 +72,12 @@ class Recurrent(Op):
     gates: ClassVar[int]
     states: ClassVar[int] = 1
     usual_activations: ClassVar[tuple[str, ...]]
+    joins_biases: ClassVar[bool] = True
+    """The recurrence's bias is added to the input's share, once for all steps."""
 
     def step(self, cell: Cell, fed: Array, state: State) -> State:
         """The next state, from the input's share of the gates, which has its bias."""
-        return (cell.activations[0](self.clipped(fed + state[0] @ cell.recurrence + cell.bias)),)
+        return (cell.activations[0](self.clipped(fed + state[0] @ cell.recurrence)),)
 
     def matrices(self, inputs: Sequence[Any], way: int) -> tuple[Any, Any]:
         """What one direction multiplies the input by, and what the last output."""
@@ -138,7 +140,8 @@ class Recurrent(Op):
                 None if peepholes is None else peepholes[way].reshape(3, hidden),
                 functions[way * count :],
             )
-            fed = (as_rows(data, 2) @ weights + bias[way, :width]).reshape(steps, batch, width)
+            fed = (as_rows(data, 2) @ weights).reshape(steps, batch, width)
+            fed += bias[way, :width] + cell.bias if self.joins_biases else bias[way, :width]
             order = range(steps)[:: -1 if way or self.direction == "reverse" else 1]
             states[:, way] = self._run(cell, fed, states[:, way], order, lengths, history[:, way])
         if self.layout:
@@ -184,6 +187,7 @@ class GRU(Recurrent):
 
     linear_before_reset: int = 0
     gates = 3
+    joins_biases = False
     usual_activations = ("Sigmoid", "Tanh")
 
     def step(self, cell: Cell, fed: Array, state: State) -> State:
@@ -212,13 +216,16 @@ class LSTM(Recurrent):
 
     def step(self, cell: Cell, fed: Array, state: State) -> State:
         (last, memory), (gate, squash, emit, *_) = state, cell.activations
-        sums = fed + last @ cell.recurrence + cell.bias
-        write, show, keep, news = sums.reshape(len(last), 4, last.shape[1]).swapaxes(0, 1)
+        sums = last @ cell.recurrence
+        sums += fed
+        by_gate = sums.reshape(len(last), 4, last.shape[1]).swapaxes(0, 1)
         if cell.peepholes is not None:
-            write, keep = write + cell.peepholes[0] * memory, keep + cell.peepholes[2] * memory
-        write = gate(self.clipped(write))
-        keep = 1 - write if self.input_forget else gate(self.clipped(keep))
-        memory = keep * memory + write * squash(self.clipped(news))
+            by_gate[::2] += cell.peepholes[::2, None] * memory
+        # One call for the three gates: with a small batch, the calls are what a step costs.
+        opened = gate(self.clipped(by_gate[:3]))
+        write, show = opened[0], opened[1]
+        memory = (1 - write if self.input_forget else opened[2]) * memory
+        memory += write * squash(self.clipped(by_gate[3]))
         if cell.peepholes is not None:
-            show = show + cell.peepholes[1] * memory
-        return gate(self.clipped(show)) * emit(memory), memory
+            show = gate(self.clipped(by_gate[1] + cell.peepholes[1] * memory))
+        return show * emit(memory), memory

@@ -6,7 +6,6 @@ from engines.ir.dtypes import Array
 from engines.ir.graph import Value
 from engines.ir.op import Op, op
 from engines.ir.types import UNKNOWN, Shape, ShapeError, same_dim
-from engines.ops.convolution import convolve
 from engines.ops.matmul import (
     CubeOp,
     Inputs,
@@ -20,6 +19,7 @@ from engines.ops.matmul import (
 from engines.ops.operands import require_choice, require_rank
 from engines.ops.rules import all_inputs, divided, require_indices, require_positive, require_shape
 from engines.ops.special import sigmoid
+from engines.ops.unfolding import convolve
 from engines.ops.windows import Slide
 
 

@@ -46,7 +46,9 @@ class ConvTranspose(Convolution):
         columns = matrices.mT @ data.reshape(batch, *grouped, prod(steps))
         columns = columns.reshape(batch, weights.shape[1] * self.group, prod(kernel), *steps)
         result = fold(columns, self._reversed(data.shape[2:], kernel))
-        return result if bias is None else result + by_channel(bias, result.ndim)
+        if bias is not None:
+            result += by_channel(bias, result.ndim)
+        return result
 
     def products(self, inputs: Inputs, outputs: Outputs) -> Products:
         data, weights = shape_at(inputs, 0), shape_at(inputs, 1)

@@ -66,8 +66,9 @@ def padded(data: Array, slides: Sequence[Slide], fill: float = 0) -> Array:
 
 def patches(data: Array, slides: Sequence[Slide]) -> Array:
     """A view of padded data as [N, C, *kernel, *steps]."""
+    data = np.ascontiguousarray(data)
     moves = list(zip(data.strides[2:], slides, strict=True))
-    return np.lib.stride_tricks.as_strided(
+    return strided(
         data,
         (*data.shape[:2], *(slide.kernel for slide in slides), *steps_of(slides)),
         (
@@ -75,8 +76,12 @@ def patches(data: Array, slides: Sequence[Slide]) -> Array:
             *(pitch * slide.dilation for pitch, slide in moves),
             *(pitch * slide.stride for pitch, slide in moves),
         ),
-        writeable=False,
     )
+
+
+def strided(data: Array, shape: Shape, strides: Shape) -> Array:
+    """A view of contiguous data. Unlike `as_strided`, it is quick and checks its bounds."""
+    return np.ndarray(shape, data.dtype, data, 0, strides)
 
 
 def per_axis(name: str, given: Shape, count: int, default: int) -> Shape:

@@ -48,6 +48,23 @@ def test_an_einsum_is_cube_work_only_where_it_holds_a_product():
         assert build(model).row("it")["engine"] == engine
 
 
+@each(
+    [
+        Case("Conv", real(*data), real(*weights, times=0.1), group=data[1] // weights[1], **more)
+        for data, weights, more in [
+            ((2, 40, 60, 50), (40, 1, 3, 3), {"pads": [1, 0, 2, 1]}),
+            ((1, 2, 401, 403), (2, 1, 5, 3), {"strides": [2, 2], "dilations": [1, 2]}),
+            ((1, 6, 20, 40), (12, 1, 3, 2), {"strides": [3, 1]}),
+            ((2, 8, 9, 10, 30), (8, 2, 2, 3, 3), {"pads": [1] * 6}),
+            ((1, 16, 9001), (16, 16, 7), {"dilations": [12], "pads": [36, 5]}),
+            ((2, 64, 9001), (1, 64, 4), {"strides": [2]}),
+        ]
+    ]
+)
+def test_convolutions_with_few_filters_in_a_group(case):
+    case.check()
+
+
 def windows(count, seed):
     """Seeded geometries of rank 1 to 3, whose windows fit their input."""
     rng = np.random.default_rng(seed)

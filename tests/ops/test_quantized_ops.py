@@ -62,6 +62,15 @@ def test_a_long_sum_of_the_largest_bytes_is_exact():
     np.testing.assert_array_equal(result, a.astype(np.int64) @ b.astype(np.int64))
 
 
+@pytest.mark.parametrize("channels", [20, 600, 4000])
+def test_a_deep_convolution_of_large_bytes_is_exact(channels):
+    data = 255 - whole(1, channels, 4, 4, below=8)
+    weights = 255 - whole(2, channels, 3, 3, below=8)
+    windows = np.lib.stride_tricks.sliding_window_view(data.astype(np.int64), (3, 3), (2, 3))
+    expected = np.einsum("ncyxij,fcij->nfyx", windows, weights).astype(np.int32)
+    np.testing.assert_array_equal(Case("ConvInteger", data, weights).run()[0], expected)
+
+
 def test_a_zero_point_for_each_row():
     a, b, zero = whole(3, 3), whole(3, 2), whole(3)
     (result,) = Case("MatMulInteger", a, b, zero).run()
