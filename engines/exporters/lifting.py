@@ -23,6 +23,9 @@ from engines.ops.reference import Reference
 from schemas.exports import ExportOptions
 from schemas.limits import Limits
 
+_BFLOAT16_MOVES = ("Concat", "Gather", "Shape", "Size", "Slice", "Split", "Transpose")
+"""ONNX Runtime lacks many other moves in that type, and float32 holds each of its values."""
+
 
 class Lifting:
     """Every node that it makes has its task's engine and kernel in `notes`."""
@@ -112,7 +115,9 @@ class Lifting:
         if not self._as_kernels or HALF_TYPES.isdisjoint(dtypes) or isinstance(op, Cast):
             return inputs
         pairs = list(zip(inputs, dtypes, strict=True))
-        wide = widens(op) or (not op.exact_types and any(v and v.dtype != t for v, t in pairs))
+        rare = "bfloat16" in dtypes and op.unit == "move" and op.op_name not in _BFLOAT16_MOVES
+        mixed = any(v and v.dtype != t for v, t in pairs)
+        wide = widens(op) or (not op.exact_types and (rare or mixed))
         return [v and add.cast(v, "float32" if wide and t in HALF_TYPES else t) for v, t in pairs]
 
     def _opaque(

@@ -21,7 +21,7 @@ from engines.ops.contrib.fused import SimplifiedLayerNormalization
 from engines.ops.elementwise import Add, Erf, Mul, Sub
 from engines.ops.generators import Shape
 from engines.ops.indexing import NonZero
-from engines.ops.integer_products import ConvInteger
+from engines.ops.integer_products import ConvInteger, MatMulInteger
 from engines.ops.layouts import TransData
 from engines.ops.logic import IsInf, Where
 from engines.ops.matmul import Gemm, MatMul, swapped
@@ -117,6 +117,14 @@ def _integer_convolution(op: ConvInteger, inputs: Inputs, _: int, add: Sketch) -
     by_filter = add.reshape(add.cast(zeros, "int32"), (*zeros.shape, *[1] * (weights.rank - 2)))
     excess = add(Mul(), add(op, x, ones, x_zero), by_filter)
     return [add(Sub(), add(op, x, weights, x_zero), excess)]
+
+
+def _integer_product(op: MatMulInteger, inputs: Inputs, _: int, add: Sketch) -> list[Value]:
+    """A stack of matrices takes a row of zero points for each."""
+    a, b, a_zero, zeros = all_inputs(inputs, 4)
+    if zeros and zeros.type.size > 1 and b.rank > 2 and b.type.static:
+        zeros = add(movement.Expand(), zeros, add.constant([*b.shape[:-2], 1, b.shape[-1]]))
+    return [add(op, a, b, a_zero, zeros)]
 
 
 def _gated(activation: type[Op]) -> Spelling:
@@ -257,6 +265,7 @@ SPELLINGS: Mapping[type[Op], Spelling] = {
     normalization.GroupNormalization: _group_norm,
     Gemm: _gemm,
     ConvInteger: _integer_convolution,
+    MatMulInteger: _integer_product,
     TransData: _renamed(Identity),
     Unfit: _unfit,
     TopK: _as_list(1),

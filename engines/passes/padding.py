@@ -1,5 +1,7 @@
 """Zeros around an image need no copy: the window that slides over it has padding of its own."""
 
+from operator import ge
+
 from msgspec.structs import replace
 
 from engines.ir.graph import Node, Value
@@ -25,6 +27,7 @@ def padded_window(op: Conv | AveragePool, node: Node, build: Builder) -> Value |
     after = dict(zip(listed, widths.ints()[len(listed) :], strict=True))
     added = [side.get(axis, 0) for side in (before, after) for axis in range(2, data.rank)]
     own = op.pads or (0,) * len(added)
+    pads = tuple(a + b for a, b in zip(own, added, strict=True))
 
     objection = would_fall_back(node, build.context)
     if pad.op.mode != "constant" or (fill and number(fill) != 0):
@@ -35,9 +38,11 @@ def padded_window(op: Conv | AveragePool, node: Node, build: Builder) -> Value |
         objection = f"auto_pad is {op.auto_pad}"
     elif isinstance(op, AveragePool) and (op.ceil_mode or (any(own) and not op.count_include_pad)):
         objection = "the mean would count other elements"
+    elif isinstance(op, AveragePool) and any(map(ge, pads, 2 * op.kernel_shape)):
+        objection = "a window would lie wholly in the padding"
     if not replaceable(build, [*pad.operands, *node.operands[1:]], objection):
         return None
-    wider = replace(op, pads=tuple(a + b for a, b in zip(own, added, strict=True)))
+    wider = replace(op, pads=pads)
     if isinstance(wider, AveragePool):
         wider = replace(wider, count_include_pad=1)
     return build(wider, data, *node.inputs[1:])

@@ -13,6 +13,8 @@ from tests.engine.test_cases import CASES, arrays
 from tests.engine.test_random_graphs import random_options
 from tests.exporters.exporting import export, export_file
 from tests.ops.single_node import real
+from tests.passes import texts
+from tests.passes.test_quantized import qdq
 from tests.support import assert_same, build, graph, node, run_ort
 
 LAYER = graph(
@@ -219,3 +221,24 @@ def test_a_model_over_2_gb_needs_a_data_file():
         next(file.chunks(None))
     (weight,) = onnx.ModelProto.FromString(next(file.chunks("m.data"))).graph.initializer
     assert {entry.key: entry.value for entry in weight.external_data}["length"] == str(1 << 31)
+
+
+@pytest.mark.parametrize(
+    "body", ["Expand(a, #[2, 4, 4])", "Tile(a, #[2, 1])", "Trilu(a)"], ids=lambda body: body[:4]
+)
+def test_onnx_runtime_runs_the_moves_of_a_bfloat16_build(body):
+    proto, feeds = texts.model({"x": [4, 4]}, f"a = Relu(x); y = {body}")
+    check(build(proto, precision="bf16", disable_passes=["all"]), feeds, 0, 0)
+
+
+def test_a_pad_as_wide_as_the_window_stays_outside_the_pool():
+    body = "p = Pad(x, #[0, 0, 2, 0, 0, 0, 0, 0]); y = AveragePool<kernel_shape=[2, 2]>(p)"
+    proto, feeds = texts.model({"x": [1, 2, 4, 4]}, body)
+    built = build(proto)
+    assert "wholly in the padding" in texts.reason(built, "y", "absorb_pads")
+    check(built, feeds)
+
+
+def test_a_stack_of_quantised_weights_has_zero_points_for_each():
+    proto, feeds = qdq("y = MatMul(a, b)", (3, 8), (2, 8, 4), 4, -1)
+    check(build(proto), feeds)
