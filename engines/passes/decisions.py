@@ -1,4 +1,4 @@
-"""Which nodes work out a size, an index or the end of a loop, where a near value is a wrong one."""
+"""Which nodes work out a size, an index, an angle or a place, where a near value is wrong."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,7 +6,7 @@ from engines.ir.dtypes import FLOAT_TYPES
 from engines.ir.graph import Graph, Node, Value
 from engines.ops.casts import Cast, CastLike
 from engines.ops.control import BatchedScan, Loop, Scan
-from engines.passes.sensitivity import WIDE_INTEGERS
+from engines.passes.sensitivity import WIDE_INTEGERS, is_outer_product
 from schemas.targets import Target
 
 _SIZE_INPUTS = (
@@ -17,6 +17,9 @@ _SIZE_INPUTS = (
     | dict.fromkeys(["Col2Im", "Resize", "Slice", "Upsample"], slice(1, None))
     | {"MaxUnpool": slice(2, 3), "STFT": slice(1, None, 2)}
 )
+_PLACE_INPUTS = {"OneHot": 0, "GridSample": 1, "RoiAlign": 1, "MaxRoiPool": 1}
+_ABRUPT = frozenset({"Sin", "Cos", "Tan", "Mod", "Equal"})
+"""The result may change wholly within one rounding of a large input."""
 
 _Need = tuple[Value | None, bool]
 """A value that must be exact, and whether a size follows from it."""
@@ -25,8 +28,8 @@ _Need = tuple[Value | None, bool]
 def deciding_nodes(graphs: Iterable[Graph], target: Target) -> set[Node]:
     """The nodes of a graph and its bodies that keep their types.
 
-    An index is followed back to the cube op before it. A size is followed through those too, where
-    the cube takes their type, unless a comparison or a selection lies between.
+    A size is followed back through the cube's ops, where the cube takes their type, unless a
+    comparison or a selection lies between. Anything else is followed back to the first of them.
     """
     nodes = [node for graph in graphs for node in graph.nodes]
     pending = [need for node in nodes for need in _needs(node)]
@@ -45,7 +48,8 @@ def deciding_nodes(graphs: Iterable[Graph], target: Target) -> set[Node]:
         if node is None or node.bodies:
             continue
         op = node.op
-        if op.unit == "cube" and not (sizes and node.operands[0].dtype in target.cube_macs):
+        follows = sizes and op.unit == "cube" and node.operands[0].dtype in target.cube_macs
+        if op.unit == "cube" and not follows and not is_outer_product(node):
             continue
         deciding.add(node)
         rounds = value.dtype in FLOAT_TYPES or isinstance(op, Cast | CastLike)
@@ -61,10 +65,12 @@ def _needs(node: Node) -> Iterator[_Need]:
         yield from ((value, True) for value in node.inputs[positions])
     if isinstance(op, Loop):
         yield node.bodies[0].outputs[0], False
-    elif op.op_name == "OneHot" or (
+    elif op.op_name in _PLACE_INPUTS:
+        yield node.inputs[_PLACE_INPUTS[op.op_name]], False
+    elif op.op_name in _ABRUPT or (
         isinstance(op, Cast | CastLike) and node.outputs[0].dtype in WIDE_INTEGERS
     ):
-        yield node.inputs[0], False
+        yield node.outputs[0], False
 
 
 def _crossings(node: Node) -> Iterator[tuple[Value, Value | None]]:

@@ -6,12 +6,13 @@ from engines.ir.constants import Constant
 from engines.ir.dtypes import HALF_TYPES, ITEM_BYTES
 from engines.ir.graph import NO_HINTS, Graph, Hints, Node, Value
 from engines.ops.casts import Cast
+from engines.ops.elementwise import Mul
 from engines.ops.narrowing import SaturatingCast
 from engines.ops.recognised import MaskedAttention
 from engines.passes.context import Context, prune
 from engines.passes.decisions import deciding_nodes
 from engines.passes.overrides import FOLLOW, KEEP
-from engines.passes.sensitivity import FLOATS, sensitive_nodes
+from engines.passes.sensitivity import FLOATS, is_outer_product, sensitive_nodes
 from schemas.options import Options
 
 _HALVES = {"origin": None, "fp16": "float16", "bf16": "bfloat16", "mixed": "float16"}
@@ -39,7 +40,7 @@ def choose_precision(graphs: Sequence[Graph], context: Context) -> None:
 def _retype(graph: Graph, deciding: Container[Node], context: Context) -> None:
     options = context.options
     half = _HALVES[options.precision]
-    sensitive = sensitive_nodes(graph, half, context.target)
+    sensitive = sensitive_nodes(graph, half)
     if not (half or sensitive or options.node_precision or options.op_precision):
         return
     types = _Retyping(context)
@@ -47,10 +48,10 @@ def _retype(graph: Graph, deciding: Container[Node], context: Context) -> None:
         wanted = node.hints.precision
         if wanted:
             node.hints = node.hints._replace(precision=None)
-        if node in sensitive and wanted in (None, FOLLOW, KEEP):
-            wanted = "float32"
-        elif node in deciding and wanted in (None, FOLLOW):
-            wanted = KEEP
+        if (node in sensitive or node in deciding) and wanted in (None, FOLLOW, KEEP):
+            wanted = "float32" if node in sensitive else KEEP
+            if is_outer_product(node) and not _stays_a_product(node, context):
+                node.op = Mul()
         elif wanted is None:
             wanted = _default(node, half, mixed=options.precision == "mixed")
         types.add(node, _followed(node) if wanted == FOLLOW else wanted)
@@ -63,6 +64,11 @@ def lowered_type(dtype: str, hints: Hints, options: Options) -> str:
     """The type in which a node will run, unless it is sensitive or follows its inputs."""
     wanted = hints.precision or _HALVES[options.precision]
     return wanted if wanted in FLOATS and dtype in FLOATS else dtype
+
+
+def _stays_a_product(node: Node, context: Context) -> bool:
+    """An outer product that the cube cannot take in float32 is the vector unit's to multiply."""
+    return node.hints.engine is not None or "float32" in context.target.cube_macs
 
 
 def _default(node: Node, half: str | None, *, mixed: bool) -> str:

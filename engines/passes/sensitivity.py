@@ -1,17 +1,20 @@
 """Which nodes 16 bits would ruin: those that work on statistics, indices or extreme constants."""
 
+from math import inf
+
 import ml_dtypes
 
 from engines.ir.dtypes import HALF_TYPES, NUMPY_TYPES
 from engines.ir.graph import Graph, Node, Value
+from engines.ir.op import Op
 from engines.ops.casts import Cast, CastLike
-from engines.ops.elementwise import Add, Exp, Mul, Pow
+from engines.ops.elementwise import Add, Div, Exp, Log, Mul, Pow, Sqrt, Sub
 from engines.ops.generators import Range
 from engines.ops.matmul import MatMul
 from engines.ops.pooling import AveragePool, GlobalAveragePool
+from engines.ops.quantization import DynamicQuantizeLinear
 from engines.ops.reductions import CumSum, Reduce, ReduceL2, ReduceSumSquare
 from engines.ops.softmax import FlatSoftmax, Softmax
-from schemas.targets import Target
 
 FLOATS = HALF_TYPES | {"float32"}
 """The types among which a precision chooses. float64 was asked for on purpose."""
@@ -22,7 +25,7 @@ _LONGEST_WAY = 4
 _SUMS = (Reduce, AveragePool, GlobalAveragePool)
 
 
-def sensitive_nodes(graph: Graph, half: str | None, target: Target) -> set[Node]:
+def sensitive_nodes(graph: Graph, half: str | None) -> set[Node]:
     """The nodes to run in float32. With no `half` asked for, only sums of squares count.
 
     What such a node makes is a statistic. So is what is computed from statistics alone, and the
@@ -32,7 +35,7 @@ def sensitive_nodes(graph: Graph, half: str | None, target: Target) -> set[Node]
     for node in graph.nodes:
         if half:
             sources.update(_lossy(node, half))
-        if isinstance(node.op, _SUMS):
+        if isinstance(node.op, _SUMS) or (half and isinstance(node.op, Sqrt | Log)):
             sources.update(_squares_summed(node, half))
     if not sources:
         return sources
@@ -40,7 +43,7 @@ def sensitive_nodes(graph: Graph, half: str | None, target: Target) -> set[Node]
     sensitive = set()
     for node in graph.nodes:
         if node not in sources:
-            if statistics.isdisjoint(node.inputs) or not _passes_on(node, target):
+            if statistics.isdisjoint(node.inputs) or not _passes_on(node):
                 if _squares_a_sum(node):
                     sensitive.add(node)
                     statistics.update(node.outputs)
@@ -55,12 +58,17 @@ def sensitive_nodes(graph: Graph, half: str | None, target: Target) -> set[Node]
     return sensitive
 
 
-def _passes_on(node: Node, target: Target) -> bool:
+def is_outer_product(node: Node) -> bool:
+    """A MatMul of depth one, which is how exporters write positions times frequencies."""
+    matrices = isinstance(node.op, MatMul) and min(value.rank for value in node.operands) > 1
+    return matrices and node.operands[0].shape[-1] == node.operands[1].shape[-2] == 1
+
+
+def _passes_on(node: Node) -> bool:
     op = node.op
-    if isinstance(op, MatMul):
-        # Positions times frequencies, which exporters write as a product of depth one.
-        return node.operands[0].shape[-1] == 1 and "float32" in target.cube_macs
-    return op.elementwise or op.unit in ("view", "move") or isinstance(op, Softmax | FlatSoftmax)
+    if op.elementwise or op.unit in ("view", "move"):
+        return True
+    return isinstance(op, Softmax | FlatSoftmax) or is_outer_product(node)
 
 
 def _lossy(node: Node, half: str) -> tuple[Node, ...]:
@@ -70,9 +78,9 @@ def _lossy(node: Node, half: str) -> tuple[Node, ...]:
         return (node,) if counts else ()
     if op.elementwise:
         for value in node.inputs:
-            if value and value.constant and _out_of_range(value, half):
+            if value and value.constant and _out_of_range(value, op, half):
                 return (node,)
-    elif isinstance(op, Reduce | CumSum | Range):
+    elif isinstance(op, Reduce | CumSum | Range | DynamicQuantizeLinear):
         return () if op.any_type else (node,)
     elif isinstance(op, Softmax | FlatSoftmax):
         # A score plus a clamped mask can round to -inf, and a row of those gives NaN.
@@ -81,11 +89,16 @@ def _lossy(node: Node, half: str) -> tuple[Node, ...]:
     return ()
 
 
-def _out_of_range(value: Value, half: str) -> bool:
-    if value.dtype != "float32" or value.type.size != 1 or not value.known:
+def _out_of_range(value: Value, op: Op, half: str) -> bool:
+    """A list counts only where it cannot be a mask, and only for what it has that is too large."""
+    single = value.type.size == 1
+    if value.dtype != "float32" or not (single or isinstance(op, Mul | Div | Sub)):
         return False
-    size, limits = abs(value.array().item()), ml_dtypes.finfo(NUMPY_TYPES[half])
-    return bool(0 < size < float(limits.smallest_normal) or float(limits.max) < size < float("inf"))
+    if not value.known:
+        return False
+    limits, sizes = ml_dtypes.finfo(NUMPY_TYPES[half]), map(abs, value.array().ravel().tolist())
+    smallest, largest = float(limits.smallest_normal) if single else 0, float(limits.max)
+    return any(0 < size < smallest or largest < size < inf for size in sizes)
 
 
 def _is_square(node: Node) -> bool:
@@ -103,7 +116,7 @@ def _squares_a_sum(node: Node) -> bool:
 
 
 def _squares_summed(total: Node, half: str | None) -> list[Node]:
-    """A sum, and the ways back to the squares or exponentials that it adds up."""
+    """A sum (or its root or logarithm), and the ways back to its squares or exponentials."""
     way = _way_to_squares(total.operands[0], half, _LONGEST_WAY)
     if way or isinstance(total.op, ReduceSumSquare | ReduceL2):
         way.append(total)

@@ -126,6 +126,36 @@ def test_any_wide_integer_is_cast_to_float32(cast, dtype):
     checked(case, precision="fp16", disable_passes=["remove_no_ops"])
 
 
+DELICATE = {
+    "rotary angles": "p = Cast<to=1>(places); a = MatMul(column, p); y = Cos(a)",
+    "angles by Einsum": 'p = Cast<to=1>(places); a = Einsum<equation="ij,lk->ik">(column, p);'
+    "y = Sin(a)",
+    "a time step": "a = Mul(large, column); y = Sin(a)",
+    "a category": "a = Abs(large); y = Equal(a, #4096)",
+    "a remainder": "y = Mod<fmod=1>(large, #10)",
+    "coordinates": "h = Neg(grid); y = GridSample(image, h)",
+    "a magnitude": "a = Pow(large, #2); s = Add(a, #1); y = Sqrt(s)",
+    "softplus": "a = Mul(large, #0.01); e = Exp(a); s = Add(e, #1); y = Log(s)",
+    "large statistics": "a = Mul(large, deviations); y = Div(a, deviations)",
+    "dynamic scales": "q, s, z = DynamicQuantizeLinear(tiny); m = MatMulInteger(q, bytes, z);"
+    "c = Cast<to=1>(m); k = Mul(s, scales); r = Mul(c, k); y = Mul(r, #1000)",
+}
+
+
+@pytest.mark.parametrize("target", ["ascend910b2", "ascend310p3"])
+@pytest.mark.parametrize("name", DELICATE)
+def test_what_one_rounding_would_ruin_stays_in_float32(name, target):
+    inputs = {"places": np.int64([[1501, 3001]]), "large": np.float32([4097, 4096])}
+    inputs |= {"image": [1, 1, 2, 1000], "grid": np.float32([[[[0.7001, 0], [-0.8003, 0]]]])}
+    inputs |= {"tiny": np.float32([[2e-3, -1e-3]])}
+    weights = {"column": np.float32([[0.9], [0.31]]), "deviations": np.float32([1e5, 3])}
+    weights |= {"bytes": np.uint8([[99, 7], [3, 250]]), "scales": np.float32([2e-3, 3e-3])}
+    case = model(inputs, DELICATE[name], weights=weights)
+    for off in [], ["all"]:
+        built = checked(case, 5e-3, precision="fp16", target=target, disable_passes=off)
+        assert "aicpu" not in {row["engine"] for row in built.rows}
+
+
 LENGTH = "c = Ceil(d); s = ReduceSum<keepdims=0>(c); n = Cast<to=7>(s); y = Range(zero, n, one);"
 THRESHOLD = "k = Less(d, #0); f = Cast<to=1>(k);" + LENGTH.replace("(d", "(f")
 WHILE = """last, y = Loop<body = b (int64 i, bool c, float[1] t) => (bool go, float[1] u, int64 j)
