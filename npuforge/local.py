@@ -33,6 +33,7 @@ from npuforge.uploads import digest_of
 from schemas.graph import Source
 from schemas.problems import Refusal, UnknownBlob, validation_faults
 from schemas.targets import Target
+from service.descriptors import allow_many_open_files
 
 
 @contextmanager
@@ -59,6 +60,7 @@ class LocalCompiler:
         plugins: Path | None = None,
         targets: Mapping[str, Target] | None = None,
     ) -> None:
+        allow_many_open_files()
         store = OpStore(plugins, Isolation(start_method="fork"))
         for error in store.initialize().errors:
             print(f"The plug-in {error.file!r} was not loaded: {error.message!r}", file=sys.stderr)

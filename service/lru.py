@@ -19,6 +19,10 @@ class Lru(Generic[K, V]):
     def __iter__(self) -> Iterator[K]:
         return iter(self._entries)
 
+    def items(self) -> list[tuple[K, V]]:
+        """Looking does not count as use."""
+        return [(key, value) for key, (value, _) in self._entries.items()]
+
     def get(self, key: K) -> V | None:
         if key not in self._entries:
             return None

@@ -9,11 +9,14 @@ from functools import cache
 from multiprocessing import forkserver, util
 from pathlib import Path
 
+from service.descriptors import allow_many_open_files
+
 _MARK = "npuforge"
 
 
 def start_fork_server() -> None:
     """Begin the slow imports that all children share. This returns at once."""
+    allow_many_open_files()
     os.environ |= {
         "OPENBLAS_NUM_THREADS": "1",
         # The fork server must find the packages that we found, and none in the working folder.

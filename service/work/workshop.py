@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from schemas.library import Blob
 from schemas.limits import Limits
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from engines.simulator.loaded import LoadedModel
 
 _TRUSTED_S = 600
+_MOST_MODELS = 256
+"""However small its tensors, a loaded model holds its program, and a descriptor for each blob."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,16 +76,40 @@ def builtin_toolchain() -> "Toolchain":
     return Toolchain.builtin()
 
 
+class _Resident(NamedTuple):
+    model: "LoadedModel"
+    stamps: dict[str, str | None]
+    """Those of its blobs, when it was loaded."""
+
+
 class Residence:
     """What a process keeps from one order to the next."""
 
     def __init__(self, settings: MachineSettings, watch: "Watch") -> None:
         self._watch = watch
         self.files = BlobFiles(settings)
-        self.models: Lru[str, tuple[LoadedModel, list[str | None]]] = Lru(settings.device_cache)
+        self.models: Lru[str, _Resident] = Lru(settings.device_cache)
+        self._least_cost = settings.device_cache // _MOST_MODELS
         self.hashed: Lru[str, tuple[str | None, float]] = Lru(10_000)
         """The stamps of the blobs that this process has hashed itself, and when it did."""
         self._catalogs: Lru[str | None, Catalog] = Lru(4)
+
+    def find(self, model_id: str) -> "LoadedModel | None":
+        resident = self.models.get(model_id)
+        return resident.model if resident and self._is_intact(resident) else None
+
+    def drop_stale_models(self) -> None:
+        """A deleted blob takes its room on disk for as long as it is mapped."""
+        for model_id, resident in self.models.items():
+            if not self._is_intact(resident):
+                self.models.discard(model_id)
+
+    def admit(self, parcel: ModelParcel, model: "LoadedModel") -> None:
+        stamps = {digest: self.files.stamp(digest) for digest in parcel.blobs}
+        self.models.put(parcel.id, _Resident(model, stamps), max(model.nbytes, self._least_cost))
+
+    def _is_intact(self, resident: _Resident) -> bool:
+        return all(self.files.stamp(digest) == was for digest, was in resident.stamps.items())
 
     def catalog(self, index: str | None) -> "Catalog":
         def read_index() -> dict[str, str]:
@@ -168,13 +194,10 @@ class Workshop:
         """The model, ready to run. It stays loaded while there is room and its files are intact."""
         from engines.simulator.loaded import LoadedModel
 
-        files, models = self.residence.files, self.residence.models
-        loaded, stamps = models.get(model.id) or (None, None)
-        if loaded is None or stamps != list(map(files.stamp, model.blobs)):
-            models.discard(model.id)
+        if (loaded := self.residence.find(model.id)) is None:
+            self.residence.drop_stale_models()
             program = self.program(model)
             weights = {digest: self.weights(digest) for digest in model.blobs}
             loaded = LoadedModel(program, weights.__getitem__, self.toolchain.catalog)
-            stamps = list(map(files.stamp, model.blobs))
-            models.put(model.id, (loaded, stamps), loaded.nbytes)
+            self.residence.admit(model, loaded)
         return loaded
