@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from npuforge.documents import to_json
-from npuforge.errors import Refused, Unreachable
+from npuforge.errors import NpuforgeError, Refused, Unreachable
 
 Content = bytes | Callable[[], Iterable[bytes]]
 """A body, or a function that streams it afresh for each try."""
@@ -22,6 +22,9 @@ class Connection:
         self.url = url if "://" in url else f"http://{url}"
         self.retry_s = retry_s
         self._was_reached = False
+        if token and not token.strip().isprintable():
+            # httpx would refuse it too, with the token in its message.
+            raise NpuforgeError("The token holds a line break or another control character.")
         try:
             self._http = httpx.Client(
                 base_url=self.url,

@@ -39,6 +39,11 @@ class TooLarge(Refusal):
     status = 413
 
 
+class BadRange(Refusal):
+    title = "The file has no such range"
+    status = 416
+
+
 class InvalidRequest(Refusal):
     title = "The request is invalid"
 

@@ -74,7 +74,7 @@ class Inference:
 
     def __init__(self, limits: Limits) -> None:
         self._max_rank = limits.max_rank
-        self._foldable_bytes = limits.max_folded_bytes
+        self._foldable_bytes: int = limits.max_folded_bytes
         self._literals: dict[Hashable, Literal] = {}
         self._answers: dict[Hashable, _Results] = {}
 

@@ -16,7 +16,7 @@ from npuforge.errors import Refused
 from schemas.farm import Role
 from schemas.problems import Refusal
 from service.settings import DatabaseSettings
-from service.store.database import Database
+from service.store.database import DEFAULT_FILE, Database
 from service.store.tokens import (
     ID_LENGTH,
     MAX_STALENESS_S,
@@ -55,6 +55,9 @@ def create(name: str, role: Role, settings: DatabaseSettings) -> None:
     Tokens of one name share their jobs, blobs and models. A viewer may read them, a compiler may
     also compile, run and delete, and an admin may do everything to everyone's.
     """
+    if _is_missing(settings):
+        where = settings.data_dir.absolute()
+        click.echo(f"Made a new database in {where}. Start the service there.", err=True)
     token = _transact(settings, create_token, name, role)
     if wants_json():
         print_json({"name": name, "role": role, "token": token})
@@ -88,7 +91,14 @@ def revoke(name_or_id: str, settings: DatabaseSettings) -> None:
     say(f"Revoked: {_transact(settings, revoke_tokens, name_or_id)}")
 
 
+def _is_missing(settings: DatabaseSettings) -> bool:
+    """A mistyped folder must not pass for a service that has no tokens."""
+    return not settings.database and not (settings.data_dir / DEFAULT_FILE).exists()
+
+
 def _transact(settings: DatabaseSettings, work: Callable[..., Any], *arguments: Any) -> Any:
+    if work is not create_token and _is_missing(settings):
+        raise click.UsageError(f"No service keeps its data in {settings.data_dir.absolute()}.")
     with closing(Database(settings)) as database:
         try:
             result = asyncio.run(database.write(work, *arguments))

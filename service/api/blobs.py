@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from schemas.library import Blob, BlobList
-from schemas.problems import UnknownBlob
+from schemas.problems import UnknownBlob, Unreadable
 from service.api.openapi import BINARY, body, problems
 from service.api.parameters import (
     Compiler,
@@ -14,7 +14,7 @@ from service.api.parameters import (
     Offset,
     Viewer,
     declared_size,
-    upload_stream,
+    raw_upload,
 )
 from service.errors import Conflict, Stalled, StorageFull, TooLarge
 
@@ -22,11 +22,13 @@ router = APIRouter(tags=["blobs"])
 
 
 @router.post(
-    "/blobs", responses=problems(Stalled, TooLarge, StorageFull), openapi_extra=body(BINARY)
+    "/blobs",
+    responses=problems(Unreadable, Stalled, TooLarge, StorageFull),
+    openapi_extra=body(BINARY),
 )
 async def upload_blob(request: Request, service: Core, caller: Compiler) -> Blob:
     """Store the body, and answer with its digest once it is on disk."""
-    return await service.blobs.receive(upload_stream(request), caller, declared_size(request))
+    return await service.blobs.receive(raw_upload(request), caller, declared_size(request))
 
 
 @router.get("/blobs")

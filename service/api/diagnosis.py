@@ -12,7 +12,6 @@ from schemas.diagnosis import CheckReport, Explanation, NodeExplanation, NoSourc
 from schemas.problems import InvalidGraph, InvalidInputs, UnknownBlob, Unreadable
 from schemas.requests import StoredRequest
 from service.api.compile_body import COMPILE_BODY, read_compile_request
-from service.api.models import named_blobs
 from service.api.openapi import json_body, problems
 from service.api.parameters import (
     Compiler,
@@ -20,6 +19,7 @@ from service.api.parameters import (
     Model,
     Viewer,
     json_response,
+    named_blobs,
     read_body,
     read_document,
 )

@@ -50,6 +50,11 @@ STATUSES = {
         "body_limit storage_limit",
         "A body may have up to 4,096 bytes (--max-upload).",
     ),
+    416: Status(
+        "The Range header does not fit the file",
+        "invalid_range",
+        "The Range header is malformed, or lies beyond the file's end.",
+    ),
     422: Status(
         "The request was understood, and is wrong. All its faults are listed together",
         # In paragraphs: the request, a graph, its options, a build, a run, a model file, an

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Query, Response
 
 from schemas.exports import ExportRequest
 from schemas.json_schema import graph_json_schema
-from service.api.models import Download
+from service.api.downloads import Download
 from service.api.openapi import BINARY, problems
 from service.api.parameters import Core, Model, Viewer
-from service.errors import DamagedBlob, NotFound, QueueFull, StorageFull
+from service.errors import BadRange, DamagedBlob, NotFound, QueueFull, StorageFull
 from service.work.model_files import save_onnx
 
 router = APIRouter(prefix="/models/{model_id}/onnx", tags=["models"])
@@ -18,7 +18,7 @@ public_router = APIRouter(tags=["compile"])
 
 Export = Annotated[ExportRequest, Query()]
 _ANSWERS: dict[int | str, dict[str, Any]] = {200: {"content": BINARY}} | problems(
-    NotFound, DamagedBlob, QueueFull, StorageFull
+    NotFound, DamagedBlob, BadRange, QueueFull, StorageFull
 )
 
 
@@ -55,4 +55,4 @@ async def _download(
     path = await service.model_files.export(key, work, caller, model.blobs)
     name = f"{model.id[:12]}.onnx"
     name = (request.data_file or f"{name}.data") if data else name
-    return Download(path, media_type="application/octet-stream", filename=name)
+    return Download(path, name)

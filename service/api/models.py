@@ -1,11 +1,9 @@
 """Built models."""
 
-import re
 from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.responses import FileResponse
 
 from schemas.library import ModelList, ModelRecord
 from schemas.plan import ModelPlan
@@ -13,6 +11,7 @@ from schemas.problems import InvalidInputs, InvalidModel, Unreadable
 from schemas.report import CompileReport
 from schemas.requests import RunAnswer, RunRequest
 from service import reports
+from service.api.downloads import Download
 from service.api.openapi import BINARY, body, problems, reference
 from service.api.parameters import (
     Compiler,
@@ -25,22 +24,26 @@ from service.api.parameters import (
     declared_size,
     json_response,
     media_type,
+    named_blobs,
+    raw_upload,
     read_body,
-    upload_stream,
 )
-from service.errors import DamagedBlob, NotFound, QueueFull, StorageFull, TooLarge, Unavailable
+from service.errors import (
+    BadRange,
+    DamagedBlob,
+    NotFound,
+    QueueFull,
+    StorageFull,
+    TooLarge,
+    Unavailable,
+)
 from service.work.bodies import read_json, read_safetensors
 from service.work.views import plan_as_json
 
 router = APIRouter(prefix="/models", tags=["models"])
 
 _OCTETS = "application/octet-stream"
-_BLOB_FIELD = re.compile(rb'"blob"\s*:\s*"([0-9a-f]{64})"')
 _UNKNOWN = problems(NotFound)
-
-
-class Download(FileResponse):
-    chunk_size = 1 << 20
 
 
 @router.get("")
@@ -52,11 +55,13 @@ async def list_models(
 
 
 @router.post(
-    "", responses=problems(InvalidModel, TooLarge, StorageFull), openapi_extra=body(BINARY)
+    "",
+    responses=problems(Unreadable, InvalidModel, TooLarge, StorageFull),
+    openapi_extra=body(BINARY),
 )
 async def upload_model(request: Request, service: Core, caller: Compiler) -> ModelRecord:
     """Verify and keep a model file."""
-    return await service.model_files.upload(upload_stream(request), caller, declared_size(request))
+    return await service.model_files.upload(raw_upload(request), caller, declared_size(request))
 
 
 @router.get("/{model_id}", responses=_UNKNOWN)
@@ -93,12 +98,12 @@ async def read_plan(service: Core, caller: Viewer, model: Model, gear: Gear = No
 @router.get(
     "/{model_id}/file",
     response_class=Response,
-    responses={200: {"content": BINARY}} | problems(NotFound, DamagedBlob),
+    responses={200: {"content": BINARY}} | problems(NotFound, DamagedBlob, BadRange),
 )
 async def download_model(service: Core, caller: Viewer, model: Model) -> Response:
     """Download a model as one self-contained file."""
     path = await service.model_files.download(model, caller)
-    return Download(path, media_type=_OCTETS, filename=f"{model.id[:12]}.npuf")
+    return Download(path, f"{model.id[:12]}.npuf")
 
 
 @router.post(
@@ -120,9 +125,3 @@ async def run_model(request: Request, service: Core, caller: Compiler, model: Mo
         answer, devices, latency_us = await service.runs.run(model, intake, caller, blobs)
     headers = {"Npuforge-Devices": ",".join(devices), "Npuforge-Latency-Us": repr(latency_us)}
     return Response(answer, headers=headers, media_type=answer_type)
-
-
-def named_blobs(content: bytes) -> set[str]:
-    if b'"blob"' not in content:  # Many times as fast as the pattern, on a large body.
-        return set()
-    return {digest.decode() for digest in _BLOB_FIELD.findall(content)}

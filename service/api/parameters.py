@@ -1,5 +1,6 @@
 """What routes ask for in their signatures."""
 
+import re
 from collections.abc import AsyncIterator
 from typing import Annotated, TypeVar
 
@@ -16,6 +17,7 @@ from service.store.models import StoredModel
 from service.store.tokens import Caller
 
 Document = TypeVar("Document", bound=BaseModel)
+_BLOB_FIELD = re.compile(rb'"blob"\s*:\s*"([0-9a-f]{64})"')
 
 
 async def _service(request: Request) -> Service:
@@ -64,6 +66,15 @@ def upload_stream(request: Request) -> AsyncIterator[bytes]:
     return request.stream()
 
 
+def raw_upload(request: Request) -> AsyncIterator[bytes]:
+    """A body that is a file's own bytes. Any wrapping would be stored as a part of the file."""
+    is_encoded = request.headers.get("content-encoding", "identity").lower() != "identity"
+    if is_encoded or media_type(request) == "multipart/form-data":
+        message = "Send the file as it is, in no form and no encoding: curl --data-binary @FILE."
+        raise Unreadable.of("invalid_encoding", message)
+    return upload_stream(request)
+
+
 async def read_body(request: Request) -> bytes:
     """For a worker or a device to parse. A large one is put together off the event loop."""
     return await joined([chunk async for chunk in request.stream()])
@@ -88,6 +99,14 @@ async def read_document(
         message = "The JSON is nested too deeply."
         raise Unreadable.of("invalid_json", message) from None
     return document
+
+
+def named_blobs(content: bytes) -> set[str]:
+    """The digests that the tensors of a JSON body name, found without parsing it."""
+    content = content.replace(b"\0", b"")  # Which leaves the ASCII of UTF-16.
+    if b'"blob"' not in content:  # Many times as fast as the pattern, on a large body.
+        return set()
+    return {digest.decode() for digest in _BLOB_FIELD.findall(content)}
 
 
 def declared_size(request: Request) -> int:

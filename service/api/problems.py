@@ -14,8 +14,8 @@ from service.api.openapi import PROBLEM_JSON
 from service.errors import InvalidRequest, TryLater, Unauthenticated, internal_error
 
 
-def refusal_response(refusal: Refusal) -> Response:
-    headers = {}
+def refusal_response(refusal: Refusal, more_headers: dict[str, str] | None = None) -> Response:
+    headers = dict(more_headers or {})
     if isinstance(refusal, TryLater):
         headers["Retry-After"] = str(refusal.retry_after_s)
     if isinstance(refusal, Unauthenticated):

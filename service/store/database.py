@@ -23,6 +23,7 @@ from service.settings import DatabaseSettings
 P = ParamSpec("P")
 T = TypeVar("T")
 
+DEFAULT_FILE = "npuforge.db"
 _READERS = 4
 _SERVER_LOCK = 0x6E7075666F726765
 _DISK_FULL = {"SQLITE_FULL", "SQLITE_IOERR_WRITE", "53100"}
@@ -140,7 +141,7 @@ def _transact(engine: Engine, work: Callable[..., T], /, *args: Any, **kwargs: A
 
 def _parse_url(settings: DatabaseSettings) -> URL:
     if not settings.database:
-        return URL.create("sqlite", database=str((settings.data_dir / "npuforge.db").resolve()))
+        return URL.create("sqlite", database=str((settings.data_dir / DEFAULT_FILE).resolve()))
     with suppress(ArgumentError, ValueError):
         url = make_url(settings.database)
         if url.get_backend_name() in ("postgresql", "postgres"):

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from blake3 import blake3
 
-from npuforge import Refused
+from npuforge import NpuforgeError, Refused
 from tests.samples import X, adder, check_adder, check_linear, echo, linear
 from tests.servers import clean_environment
 
@@ -126,3 +126,9 @@ print(model.run({{"x": [[1, 2], [3, -4]]}})["y"].tolist())
     command = [sys.executable, "-c", script]
     printed = subprocess.check_output(command, cwd=tmp_path, env=clean_environment(), text=True)
     assert printed == "[[2.0, 3.0], [4.0, 1.0]]\n"
+
+
+def test_a_broken_token_is_refused_without_being_shown(service):
+    with pytest.raises(NpuforgeError, match="line break") as refusal:
+        service.client("npf_sec\nret")
+    assert "npf_" not in str(refusal.value)

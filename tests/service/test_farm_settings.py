@@ -6,6 +6,7 @@ from service.errors import CannotStart
 from service.farm.dask_setup import find_scheduler
 from service.farm.tls import make_certificates
 from service.settings import MachineSettings
+from tests.servers import npuforge
 
 
 @pytest.mark.parametrize(
@@ -31,3 +32,10 @@ def test_certificates_are_private_and_never_overwritten(tmp_path):
     settings = MachineSettings(scheduler="farm.example:8786", store="s3://b", tls_dir=tmp_path)
     address, security = find_scheduler(settings)
     assert (address, security.require_encryption) == ("tls://farm.example:8786", True)
+
+
+def test_a_mistyped_data_folder_does_not_pass_for_a_service_without_tokens(tmp_path):
+    flags = "--data-dir", tmp_path / "typo"
+    assert npuforge("tokens", "list", *flags).returncode == 2
+    assert not (tmp_path / "typo").exists()
+    assert "new database" in npuforge("tokens", "create", "ci", *flags).stderr

@@ -1,6 +1,7 @@
 """Built models over HTTP."""
 
 import base64
+import json
 
 import numpy as np
 import pytest
@@ -104,7 +105,7 @@ def test_a_refused_model_file_is_not_kept_unless_it_was_a_blob_before(http, clie
 def test_the_arena_limit_holds_for_a_model_file(client, start_service, tmp_path):
     model = client.compile(adder(nodes=chain(4)), disable_passes=["all"])
     model.save(file := tmp_path / "model.npuf")
-    with start_service("--max-arena-bytes", model.summary["arena_bytes"] - 1).http() as http:
+    with start_service("--max-arena-bytes", f"{model.summary['arena_bytes'] - 1}B").http() as http:
         assert codes(http.post("/models", content=file.read_bytes())) == ["too_large"]
 
 
@@ -113,3 +114,24 @@ def test_a_long_list_is_read_page_by_page(client, monkeypatch):
     monkeypatch.setattr("npuforge.client._PAGE", 2)
     assert [entry["model_id"] for entry in client.models()][:5] == made
     assert [entry["model_id"] for entry in client.models(3)] == made[:3]
+
+
+def test_a_run_in_utf16_may_name_a_blob(http, client, path):
+    x = {"dtype": "float32", "shape": [2, 2], "blob": client.upload(X.tobytes())}
+    answer = http.post(f"{path}/run", content=json.dumps({"inputs": {"x": x}}).encode("utf-16"))
+    assert answer.json()["outputs"]["y"]["data"] == [11, 10, 13, 14]
+
+
+def test_a_download_can_be_resumed_and_a_bad_range_gets_a_problem(http, path):
+    whole = http.get(url := f"{path}/file").content
+    assert http.get(url, headers={"Range": "bytes=10-"}).content == whole[10:]
+    assert codes(http.get(url, headers={"Range": "x"})) == ["invalid_range"]
+    beyond = http.get(url, headers={"Range": f"bytes={len(whole)}-"})
+    assert codes(beyond) == ["invalid_range"]
+    assert beyond.headers["Content-Range"] == f"bytes */{len(whole)}"
+
+
+@pytest.mark.parametrize("route", ["/blobs", "/models"])
+def test_a_wrapped_file_is_not_taken_for_the_file(http, route):
+    for sent in {"files": {"f": b"x"}}, {"content": b"x", "headers": {"Content-Encoding": "gzip"}}:
+        assert codes(http.post(route, **sent)) == ["invalid_encoding"]

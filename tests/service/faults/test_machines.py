@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,14 +11,15 @@ import distributed
 import psutil
 import pytest
 from obstore.store import S3Store
+from sqlalchemy import make_url
 
 from npuforge import Refused
 from service.errors import InvalidRequest
 from service.farm.dask_setup import security_for
 from service.store.database import upsert
 from service.store.tables import devices
-from tests.farms import frozen
-from tests.samples import adder, check_adder, check_linear, linear
+from tests.farms import DATABASE, frozen
+from tests.samples import adder, check_adder, check_linear, codes, linear
 from tests.servers import ROOT, Daemon, npuforge, wait_for
 
 pytestmark = pytest.mark.parametrize("any_farm", ["several_machines"], indirect=True)
@@ -27,7 +29,15 @@ def variables_of(daemon):
     return {k: v for k, v in daemon.environment.items() if k.startswith(("NPUFORGE_", "AWS_"))}
 
 
+def dask_client(farm):
+    security = security_for(Path(farm.scheduler.environment["NPUFORGE_TLS_DIR"]))
+    return distributed.Client(farm.scheduler.url, security=security, set_as_default=False)
+
+
 def test_a_worker_joins_and_leaves_without_losing_its_job(farm, tmp_path):
+    def orders_held(dask_worker):
+        return dask_worker.state.executing_count
+
     variables = variables_of(farm.members[0])
     with (
         farm.frozen_workers() as old,
@@ -36,8 +46,9 @@ def test_a_worker_joins_and_leaves_without_losing_its_job(farm, tmp_path):
         [pid] = wait_for(lambda: {row["pid"] for row in farm.admin.workers()} - set(old))
         with frozen([pid]):
             jobs = [farm.admin.submit(adder()) for _ in range(3)]
-            wait_for(lambda: len(farm.busy_workers()) == 3)
-            wait_for(lambda: farm.service.metric('npuforge_jobs{state="running"}') == 3)
+            with dask_client(farm) as dask:
+                # An order that is still on its way would be turned back, and given to another.
+                wait_for(lambda: sum(dask.run(orders_held).values()) == 3)
             worker.process.terminate()
             wait_for(lambda: len(farm.admin.workers()) == 2)
         assert worker.wait() == 0
@@ -140,11 +151,30 @@ def test_the_scheduler_keeps_no_record_of_each_order(farm):
         return len(gc.get_objects())
 
     model = farm.admin.compile(graph := adder())
-    security = security_for(Path(farm.scheduler.environment["NPUFORGE_TLS_DIR"]))
-    with distributed.Client(farm.scheduler.url, security=security, set_as_default=False) as dask:
+    with dask_client(farm) as dask:
         counts = []
         for _ in range(2):
             for _ in range(150):
                 check_adder(model, graph)
             counts.append(dask.run_on_scheduler(count_objects))
     assert counts[1] - counts[0] < 300
+
+
+def test_an_accepted_job_waits_out_an_outage_of_the_database(farm):
+    import psycopg
+
+    name = make_url(farm.database).database
+    with psycopg.connect(DATABASE, autocommit=True) as connection, farm.service.http() as http:
+        with farm.frozen_workers():
+            job = farm.admin.submit(graph := adder())
+            connection.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            ended = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+            connection.execute(ended, [name])
+        try:
+            assert codes(http.get("/readyz")) == ["database_unavailable"]
+            assert codes(http.post("/compile", json=adder())) == ["database_unavailable"]
+            time.sleep(0.5)  # The compile ends, and cannot be stored.
+        finally:
+            connection.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    check_adder(job.result(), graph)
+    assert job.status()["attempts"] == 1
