@@ -30,7 +30,7 @@ INTERFACES = {
     "Dask": "client",
 }
 ROUNDS = 5
-ENOUGH_S = 0.25
+ENOUGH_S = 3
 """A cell takes no further round once it has been timed for this long."""
 
 MODELS = "20 nodes", subjects.LARGE_MODEL
