@@ -15,6 +15,8 @@ RUN useradd --uid 10001 --user-group npuforge \
 USER npuforge
 WORKDIR /data
 ENV PATH=/opt/npuforge/bin:$PATH NPUFORGE_HOST=0.0.0.0 NPUFORGE_DATA_DIR=/data
+# Huge pages for the API process too, which passes large tensors on.
+ENV GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 VOLUME /data
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD \
