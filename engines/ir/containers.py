@@ -24,7 +24,16 @@ def is_container(dtype: str) -> bool:
 def box(content: Any, dtype: str) -> NDArray[Any]:
     if not is_container(dtype):
         return np.asarray(content)
-    return np.array(Container(dtype, content), dtype=object)
+    return np.array(Container(dtype, _detached(content)), dtype=object)
+
+
+def _detached(content: Any) -> Any:
+    """A view may lie in the arena, whose bytes are reused while the container lives on."""
+    if isinstance(content, list):
+        return list(map(_detached, content))
+    return (
+        content.copy() if isinstance(content, np.ndarray) and content.base is not None else content
+    )
 
 
 def container_in(array: NDArray[Any]) -> Container | None:

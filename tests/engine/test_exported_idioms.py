@@ -91,6 +91,31 @@ def test_a_position_outside_a_sequence_names_the_users_op():
         fed.run({"x": floats(2, 7), "at": np.array(5)})
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        """empty = SequenceEmpty()
+        all = Loop(n, "", empty) <body = b (int64 i, bool c, seq(float[2, 3]) held)
+            => (bool c, seq(float[2, 3]) more) {
+            f = Cast<to=1>(i) row = Add(x, f) more = SequenceInsert(held, row) }>
+        y = ConcatFromSequence<axis=0>(all)""",
+        """a = Neg(x) all = SequenceConstruct(a, a) b = Softmax(a) c = Softmax<axis=0>(b)
+        d = MatMul(c, w) e = MatMul(d, w) more = SequenceInsert(all, e, at)
+        y = ConcatFromSequence<axis=0>(more)""",
+        """a = Neg(x) maybe = Optional(a) b = MatMul(a, w) c = MatMul(b, w) d = MatMul(c, w)
+        held = OptionalGetElement(maybe) y = Add(held, d)""",
+    ],
+    ids=["a list that a loop appends to", "a sequence", "an optional"],
+)
+def test_a_container_keeps_its_tensors_when_the_arena_is_reused(body):
+    ports = "(float[2, 3] x, float[3, 3] w, int64 n, int64 at) => (y)"
+    model = f"{OPSET} g {ports} {{ {body} }}"
+    inputs = {"x": floats(2, 3), "w": floats(3, 3), "n": np.array(3), "at": np.array(1)}
+    expected = run_ort(model, inputs)
+    for options in {}, {"exclude_engines": ["aicore", "vector", "aicpu"]}:
+        assert_same(build(model, **options).run(inputs), expected)
+
+
 def two_steps(rows):
     return f"""{OPSET} g (float[{rows}, 3] x, bool later) => (float[A, B] y, float[C, 3] z)
         <int64[2] one_row = {{1, 3}}> {{
