@@ -23,7 +23,7 @@ from engines.ir.inference import Inference
 from engines.ir.op import Op
 from engines.ir.source import AttributeRef, SourceFunction, SourceGraph, SourceNode
 from engines.ir.types import ShapeError, TensorType
-from engines.ops.control import Control
+from engines.ops.control import Control, Loop, Scan
 from engines.ops.unfit import Unfit
 from schemas.limits import Limits
 from schemas.problems import Fault, InvalidGraph, suggest
@@ -281,7 +281,10 @@ class Lowering:
         scope: Scope,
         origin: int,
     ) -> list[Scope]:
-        """A branch that only the chosen sizes rule out fails the runs that take it."""
+        """A branch that only the chosen sizes rule out fails the runs that take it.
+
+        In a loop, sizes may be those of the first trip alone, and the branch for the later ones.
+        """
         start = len(self._faults)
         bodies: dict[int, Scope] = {}
         reasons: dict[int, Fault] = {}
@@ -295,7 +298,7 @@ class Lowering:
             return list(bodies.values())
         only_sizes = all(fault.code == "shape_mismatch" for fault in self._faults[start:])
         explained = len(bodies) + len(reasons) == len(sources)
-        if not (self.sizes_are_chosen and bodies and only_sizes and explained):
+        if not ((self.sizes_are_chosen or scope.repeats) and bodies and only_sizes and explained):
             raise Broken
         del self._faults[start:]
         outputs = tuple(value.type[:2] for value in next(iter(bodies.values())).graph.outputs)
@@ -322,6 +325,7 @@ class Lowering:
         types: Sequence[TensorType] = op.body_inputs(inputs)
         while True:
             inner = _body_scope(scope, source, node, origin, types)
+            inner.repeats |= isinstance(op, Loop | Scan)
             graph = inner.graph
             graph.outputs = self._lower_body(source, inner, graph.inputs)
             loosened = op.fed_back(types, graph)
@@ -386,6 +390,7 @@ def _inner_scope(scope: Scope, graph: Graph, node: SourceNode, origin: int) -> S
         prefix=f"{scope.prefix}{node.name}/",
         hints=_hints(node, scope),
         depth=scope.depth + 1,
+        repeats=scope.repeats,
     )
 
 

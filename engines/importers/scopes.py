@@ -31,6 +31,8 @@ class Scope:
     prefix: str = ""
     hints: Hints = NO_HINTS
     depth: int = 0
+    repeats: bool = False
+    """Whether it lies in the body of a loop."""
 
     def lookup(self, name: str) -> Value | None:
         """Raises KeyError, or Broken."""

@@ -141,6 +141,19 @@ def test_a_branch_that_a_gear_rules_out_fails_only_the_runs_that_take_it(precisi
         assert_same(built.run(inputs), run_ort(model, inputs))
 
 
+def test_a_branch_for_the_later_trips_need_not_fit_the_first():
+    model = f"""{OPSET} g (float[2, 3] x) => (y) <int64 n = {{3}}, float[0, 3] none = {{}}> {{
+        y = Loop(n, "", none) <body = b (int64 i, bool c, float[A, 3] past)
+            => (bool c, float[A, 3] present) {{
+            later = Cast<to=9>(i)
+            present = If(later) <then_branch = t () => (sum) {{ sum = Add(past, x) }},
+                else_branch = e () => (first) {{ first = Neg(x) }}> }}>
+    }}"""
+    built, inputs = build(model), {"x": floats(2, 3)}
+    assert "ruled_out" not in built.rows[0]
+    assert_same(built.run(inputs), run_ort(model, inputs))
+
+
 def test_a_branch_that_can_never_fit_is_a_fault():
     assert [fault.code for fault in faults(two_steps(4))] == ["shape_mismatch"]
 
