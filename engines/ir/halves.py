@@ -9,7 +9,7 @@ import numpy as np
 
 from engines.ir.dtypes import Array
 
-BLOCK_ELEMENTS = 1 << 15
+BLOCK_ELEMENTS = 1 << 16
 
 _DROPPED_BITS = 13
 _LEAST_EXPONENT, _GREATEST_EXPONENT = 113, 142

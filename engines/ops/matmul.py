@@ -17,6 +17,9 @@ Inputs = Sequence[TensorType | None]
 Outputs = Sequence[TensorType]
 Products = list[tuple[int, int, int, int]]
 
+_FEW_ROWS = 32
+"""With these, packing a transposed right side is most of a product. On the left it packs faster."""
+
 
 def shape_at(inputs: Inputs, index: int) -> Shape:
     """The shape of an input that the prototype requires."""
@@ -51,9 +54,11 @@ def multiply(a: Array, b: Array) -> Array:
         if prod(largest) * a.shape[-1] < 2**53:
             exact = multiply(a.astype(np.float64), b.astype(np.float64))
             return exact.astype(np.int64).astype(a.dtype)
-    if a.ndim > 2 and b.ndim == 2:
-        rows: Array = a.reshape(prod(a.shape[:-1]), a.shape[-1]) @ b
-        return rows.reshape(*a.shape[:-1], b.shape[1])
+    if a.ndim > 1 and b.ndim == 2:
+        rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
+        swaps = 1 < len(rows) <= _FEW_ROWS and b.strides[0] < b.strides[1]
+        result: Array = np.ascontiguousarray((b.T @ rows.T).T) if swaps else rows @ b
+        return result.reshape(*a.shape[:-1], b.shape[1])
     return np.asarray(a @ b)
 
 

@@ -14,8 +14,9 @@ from engines.ir.types import TensorType
 from engines.model.program import Gear, Program
 from engines.model.tables import restore_tables
 from engines.simulator.kernels import Observer
+from engines.simulator.memory import aligned_bytes
 from engines.simulator.runner import PlanRunner
-from engines.simulator.weights import Weight, aligned_bytes, load_weights, tables_of, weights_of
+from engines.simulator.weights import Weight, load_weights, tables_of, weights_of
 from schemas.problems import Fault, InvalidInputs, RunFailed, strangers
 
 _BUFFER_ELEMENTS = 1024

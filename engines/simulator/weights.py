@@ -20,6 +20,7 @@ from engines.model.program import ALIGNMENT, Plan, Task
 from engines.ops.indexing import Gather
 from engines.ops.movement import Concat
 from engines.ops.narrowing import SaturatingCast
+from engines.simulator.memory import aligned_bytes, fault_in
 from schemas.problems import InvalidModel, RunFailed
 
 _CROWDED_PITCH = 256
@@ -86,6 +87,7 @@ def load_weights(wanted: Mapping[Weight, Constant], tables: set[int]) -> dict[We
     }
     starts = [0, *accumulate(-(-room.nbytes // ALIGNMENT) * ALIGNMENT for room in rooms.values())]
     block, start_of = aligned_bytes(starts[-1]), dict(zip(rooms, starts, strict=False))
+    fault_in(block)
     arrays = {}
     for weight, constant in wanted.items():
         if weight in rooms:
@@ -97,12 +99,6 @@ def load_weights(wanted: Mapping[Weight, Constant], tables: set[int]) -> dict[We
         array.flags.writeable = False
         arrays[weight] = array
     return arrays
-
-
-def aligned_bytes(size: int) -> Array:
-    """Zeros. numpy aligns to 16 bytes only, so that each wide load would span two cache lines."""
-    memory = np.zeros(size + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
 
 class _Room(NamedTuple):
