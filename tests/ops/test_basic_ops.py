@@ -160,12 +160,12 @@ def test_every_numeric_type_agrees_with_a_common_one(case):
 @pytest.mark.parametrize(
     "case",
     [
-        case("Clip", f(3, 200, 70), None, np.float32(0.5)),
-        case("Pow", f(3, 200, 70), np.float32([2, 3, 4]).reshape(3, 1, 1)),
-        case("PRelu", f(3, 200, 70), np.float32([0.1, 0, 2]).reshape(3, 1, 1)),
-        case("Where", b(70), f(200, 1), f(3, 1, 1)),
-        case("Cast", f(3, 200, 70), to=onnx.TensorProto.INT32),
-        case("Gelu", f(3, 200, 70)),
+        case("Clip", f(3, 700, 70), None, np.float32(0.5)),
+        case("Pow", f(3, 700, 70), np.float32([2, 3, 4]).reshape(3, 1, 1)),
+        case("PRelu", f(3, 700, 70), np.float32([0.1, 0, 2]).reshape(3, 1, 1)),
+        case("Where", b(70), f(700, 1), f(3, 1, 1)),
+        case("Cast", f(3, 700, 70), to=onnx.TensorProto.INT32),
+        case("Gelu", f(3, 700, 70)),
         case("TopK", f(3, 20000), [50], outputs=2),
     ],
     ids=str,
