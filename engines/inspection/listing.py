@@ -16,7 +16,7 @@ from engines.catalog.snapshot import NEWEST_OPSET, Catalog, OpDefinition
 from engines.ir.graph import Node, Value
 from engines.ir.op import Op
 from engines.ir.prototype import Port
-from engines.ir.types import TensorType
+from engines.ir.types import ShapeError, TensorType
 from engines.ops.reference import Reference
 from engines.toolchain import Toolchain
 from schemas.ops import EngineInfo, EngineList, KernelInfo, LibraryInfo, OpDetail
@@ -55,16 +55,13 @@ def list_builtins(catalog: Catalog, targets: Mapping[str, Target]) -> list[OpDet
 
 def _has_reference(schema: Any) -> bool:
     """ONNX defines a few ops that it has no kernel for."""
-    from onnx.reference import ReferenceEvaluator
-
-    node = onnx.helper.make_node(schema.name, ["x"], ["y"], domain=schema.domain)
-    graph = onnx.helper.make_graph([node], "probe", [], [])
+    node = onnx.helper.make_node(schema.name, ["in0"], ["out0"], domain=schema.domain)
+    probe = Reference(node.SerializeToString(), ((schema.domain, schema.since_version),), ())
     try:
-        ReferenceEvaluator(graph, opsets={schema.domain: schema.since_version})
-    except NotImplementedError:
-        return False
-    except RuntimeError:
-        pass  # It found the kernel, which misses its attributes.
+        probe.require_kernel()
+    except ShapeError as error:
+        # With any other cause it found the kernel, which misses its attributes.
+        return not isinstance(error.__cause__, NotImplementedError)
     return True
 
 

@@ -1,17 +1,12 @@
 """BatchNormalization with known statistics is a scale and a shift for each channel."""
 
 from engines.ir.graph import Node, Value
-from engines.ops.casts import Cast
 from engines.ops.convolution import Conv
 from engines.ops.elementwise import Add, Div, Mul, Sqrt, Sub
 from engines.ops.matmul import Gemm
 from engines.ops.normalization import BatchNormalization
-from engines.passes.no_ops import reshape
+from engines.passes.no_ops import cast, reshape
 from engines.passes.rewriting import Builder, rewriting_pass, rule
-
-
-def cast(build: Builder, value: Value, dtype: str) -> Value:
-    return value if value.dtype == dtype else build(Cast(dtype), value)
 
 
 @rule(BatchNormalization)

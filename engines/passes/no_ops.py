@@ -22,6 +22,10 @@ def reshape(build: Builder, value: Value, shape: tuple[int, ...]) -> Value:
     return build(Reshape(allowzero=1), value, build.constant(shape, "int64"))
 
 
+def cast(build: Builder, value: Value, dtype: str) -> Value:
+    return value if value.dtype == dtype else build(Cast(dtype), value)
+
+
 @rule(Identity)
 def identity(op: Identity, node: Node, build: Builder) -> Value | None:
     return node.inputs[0]

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from engines.ir.dtypes import HALF_TYPES
 from engines.ir.graph import Node, Value
 from engines.ir.op import Op
-from engines.ir.types import UNKNOWN_RANK, normalize_axes
+from engines.ir.types import UNKNOWN_RANK
 from engines.ops.contrib.qlinear import ContribDequantizeLinear, ContribQuantizeLinear
 from engines.ops.convolution import Conv
 from engines.ops.elementwise import Add, Mul, Sub
@@ -25,8 +25,7 @@ from engines.ops.quantization import (
 )
 from engines.ops.rules import all_inputs
 from engines.ops.views import Flatten, Reshape, Squeeze, Unsqueeze
-from engines.passes.batch_norm import cast
-from engines.passes.no_ops import reshape
+from engines.passes.no_ops import cast, reshape
 from engines.passes.rewriting import Builder, rewriting_pass, rule
 
 _DEEPEST_SUM = 2**31 // 255**2
@@ -71,8 +70,7 @@ def _bytes_behind(build: Builder, value: Value, moves: int = _MOST_MOVES) -> Qua
         move, (source, *settings) = found[0], found[1].operands
         side = _bytes_behind(build, source, moves - 1)
         if side and isinstance(move, Transpose):
-            perm = move.perm or range(source.rank)[::-1]
-            return _transposed(build, side, normalize_axes(perm, source.rank))
+            return _transposed(build, side, move.order(source.rank))
         if side and side.axis is None:
             return side._replace(data=build(move, side.data, *settings))
         return None

@@ -3,6 +3,9 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from engines.toolchain import PASS_DESCRIPTIONS
+from tests.support import toolchain
+
 SHAPES = [
     (),
     (1,),
@@ -244,3 +247,16 @@ def random_model(seed, size=14, kind=RandomGraph, shapes=SHAPES):
     proto = graph.finish(inputs, [floats(name, graph.shapes[name]) for name in names])
     model = helper.make_model(proto, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
     return model, feeds | {"yes": np.array(True), "no": np.array(False)}
+
+
+def random_options(model, seed):
+    rng = np.random.default_rng(seed)
+    nodes = [node.name for node in model.graph.node]
+    return {
+        "target": str(rng.choice(list(toolchain().targets))),
+        "max_streams": [None, 1, 2, 3][rng.integers(4)],
+        "optimize_for": str(rng.choice(["latency", "memory"])),
+        "disable_passes": [name for name in PASS_DESCRIPTIONS if rng.random() < 0.2],
+        "exclude_engines": [name for name in ("local", "aicore", "vector") if rng.random() < 0.1],
+        "pins": {n: str(rng.choice(["aicpu", "host_cpu"])) for n in nodes if rng.random() < 0.05},
+    }

@@ -8,9 +8,8 @@ import onnxruntime
 import pytest
 
 from engines.exporters.sketch import NotExportable
-from tests.engine.random_graphs import random_model
+from tests.engine.random_graphs import random_model, random_options
 from tests.engine.test_cases import CASES, arrays
-from tests.engine.test_random_graphs import random_options
 from tests.exporters.exporting import export, export_file
 from tests.ops.single_node import real
 from tests.passes import texts

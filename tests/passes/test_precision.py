@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.engine.random_graphs import random_model
+from tests.engine.random_graphs import random_model, random_options
 from tests.engine.test_cases import arrays
-from tests.engine.test_random_graphs import random_options
 from tests.passes.texts import checked, model
 from tests.support import assert_same, build, faults, run_ort
 

@@ -1,13 +1,12 @@
 """Branching graphs full of Concats give plans that an outside reader finds safe."""
 
-from itertools import combinations
 from random import Random
 
 import numpy as np
 import pytest
 
-from engines.model.views import describe_plan
 from engines.planning.planner import OPTIMIZATIONS
+from tests.planning.safety import assert_safe
 from tests.support import assert_same, build, graph, node
 
 
@@ -42,29 +41,6 @@ def branching_graph(rng):
     return graph({"x": [1, 16, side, side]}, nodes, outputs, constants)
 
 
-def assert_safe(plan):
-    """By reachability and whole buffers, which is neither the planners' way nor the verifier's."""
-    before, latest, users = [], {}, {}
-    for index, task in enumerate(plan.tasks):
-        direct = task.after + latest.get(task.stream, [])
-        before.append(set(direct).union(*(before[earlier] for earlier in direct)))
-        latest[task.stream] = [index]
-        for buffer in {*task.reads, *task.writes}:
-            for earlier in users.setdefault(buffer, []):
-                if buffer in task.writes or buffer in plan.tasks[earlier].writes:
-                    assert earlier in before[index]
-            users[buffer].append(index)
-    placed = sorted(
-        (b for b in users if plan.buffers[b].offset is not None), key=lambda b: users[b][0]
-    )
-    for first, second in combinations(placed, 2):
-        old, new = plan.buffers[first], plan.buffers[second]
-        if old.offset < new.offset + new.size and new.offset < old.offset + old.size:
-            for later in users[second]:
-                own = {later} if (first, second) in plan.tasks[later].in_place else set()
-                assert set(users[first]) <= before[later] | own
-
-
 @pytest.mark.parametrize("seed", range(60))
 def test_a_random_plan_is_safe_and_right(seed):
     rng = Random(seed)
@@ -77,6 +53,5 @@ def test_a_random_plan_is_safe_and_right(seed):
     }
     for options in {}, {"optimize_for": "memory"}, varied:
         built = build(model, **options)
-        for plan in describe_plan(built.program).submodels:
-            assert_safe(plan)
+        assert_safe(built)
         assert_same(built.run(inputs), expected, rtol=1e-4, atol=1e-5)
