@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
+from math import prod
 
 from engines.ir.types import Shape
 
@@ -10,6 +11,8 @@ CACHED_ELEMENTS = 1 << 17
 
 def blocks(shape: Shape, limit: int) -> Iterator[tuple[slice, ...]]:
     """Cover a shape with boxes of at most `limit` entries, or one, cutting outer axes first."""
+    if 0 < prod(shape) <= limit:
+        return iter([tuple([slice(0, size) for size in shape])])
     cuts = []
     for size in reversed(shape):
         pieces = -(-size // max(limit, 1))
