@@ -16,8 +16,8 @@ import pytest
 
 from npuforge import Refused
 from service.store.jobs import end_job
-from tests.catalog.workbench import call, scaling
-from tests.samples import adder, chain, check_adder, codes
+from tests.catalog.workbench import HEAD, call, scaling
+from tests.samples import adder, check_adder, codes
 from tests.servers import send_signal, wait_for
 
 COMPILES = "npuforge_compiles_total"
@@ -134,25 +134,31 @@ def test_one_waiters_cancel_spares_the_others_and_the_last_stops_the_compile(far
         alone.result()
 
 
-def test_a_job_that_kills_its_worker_is_tried_three_times_and_that_is_not_cached(farm):
-    # Long enough that no try ends before its worker is found.
-    job = farm.admin.submit(graph := adder(nodes=chain(20_000)))
-    for attempt in 1, 2, 3:
+POISON = """
+import os, signal
+def rule(x):
+    if os.path.exists({path!r}):
+        with open({path!r}, "a") as deaths:
+            deaths.write("x")
+        os.kill(os.getpid(), signal.SIGKILL)
+    return x.shape
+@custom_op("Poison", shape=rule)
+def poison(x):
+    return x
+"""
 
-        def is_compiling(attempt=attempt):
-            status = job.status()
-            return status["stage"] and status["attempts"] == attempt
 
-        wait_for(is_compiling)
-        wait_for(lambda: all(row["state"] in ("idle", "busy") for row in farm.admin.workers()))
-        send_signal(*farm.busy_workers())
+def test_a_job_that_kills_its_worker_is_tried_three_times_and_that_is_not_cached(farm, tmp_path):
+    deaths = tmp_path / "deaths"
+    farm.add_plugin("poison", HEAD + POISON.format(path=str(deaths)))
+    deaths.touch()
+    job = farm.admin.submit(call("Poison"))
     await_state(job, "failed")
     status = job.status()
-    assert (status["state"], status["attempts"]) == ("failed", 3)
+    assert (status["attempts"], deaths.read_text()) == (3, "xxx")
     assert status["error"]["errors"][0]["code"] == "worker_died"
-    again = farm.admin.submit(graph)
-    await_state(again, "running")
-    again.cancel()
+    deaths.unlink()
+    assert not farm.admin.compile(call("Poison")).cached
 
 
 def test_a_restart_is_not_a_try_and_a_compile_outlives_its_client(farm):
