@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import FILE, NEW_FILE, compile_flags, service_flags
+from npuforge.cli.flags import FILE, NEW_FILE, service_flags
 from npuforge.cli.opening import backend_for, is_built, open_model
+from npuforge.cli.options import compile_flags
 from npuforge.cli.output import in_time, print_json, print_table, say, wants_json
 from npuforge.cli.report import some_of
 from npuforge.cli.run import inputs_flag

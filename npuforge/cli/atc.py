@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import FILE, Command, read_json_object
+from npuforge.cli.flags import FILE, Command
+from npuforge.cli.options import read_json_object
 
 Shapes = dict[str, list[int]]
 

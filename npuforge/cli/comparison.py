@@ -8,15 +8,9 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import (
-    FILE,
-    compile_flags,
-    compiler,
-    parse_json_argument,
-    parse_option,
-    service_flags,
-)
+from npuforge.cli.flags import FILE, compiler, service_flags
 from npuforge.cli.opening import backend_for, is_built, open_model
+from npuforge.cli.options import compile_flags, parse_json_argument, parse_option
 from npuforge.cli.output import in_bytes, in_time, plain, print_json, print_table, say, wants_json
 
 _NODES_SHOWN = 20

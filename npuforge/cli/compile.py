@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from npuforge.cli.atc import WithAtcSection, atc_flags
-from npuforge.cli.flags import FILE, NEW_FILE, compile_flags, compiler, service_flags
+from npuforge.cli.flags import FILE, NEW_FILE, compiler, service_flags
 from npuforge.cli.gates import enforce, gate_flags
+from npuforge.cli.options import compile_flags
 from npuforge.cli.output import print_json, say, wants_json
 from npuforge.cli.report import print_assignments, print_report
 from npuforge.sources import Source

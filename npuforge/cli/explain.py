@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import FILE, compile_flags, compiler, service_flags
+from npuforge.cli.flags import FILE, compiler, service_flags
 from npuforge.cli.opening import backend_for, open_model
+from npuforge.cli.options import compile_flags
 from npuforge.cli.output import in_time, print_json, say, wants_json
 from npuforge.cli.report import print_ruled_out, some_of
 

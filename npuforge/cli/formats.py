@@ -9,7 +9,6 @@ import click
 from npuforge.cli.flags import (
     FILE,
     NEW_FILE,
-    compile_flags,
     compiler,
     connect,
     gear_index_flag,
@@ -17,6 +16,7 @@ from npuforge.cli.flags import (
     service_flags,
 )
 from npuforge.cli.opening import is_model_id, open_model
+from npuforge.cli.options import compile_flags
 from npuforge.cli.output import plain, print_json, say, wants_json
 
 _data_file_flag = click.option(

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import compile_flags, compiler, connect, gear_index_flag, service_flags
+from npuforge.cli.flags import compiler, connect, gear_index_flag, service_flags
 from npuforge.cli.opening import is_model_id, open_model
+from npuforge.cli.options import compile_flags
 from npuforge.cli.output import print_json, wants_json
 
 

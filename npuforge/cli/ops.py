@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import FILE, NEW_FILE, connect, json_flag, read_json_object, service_flags
+from npuforge.cli.flags import FILE, NEW_FILE, connect, json_flag, service_flags
+from npuforge.cli.options import read_json_object
 from npuforge.cli.output import print_json, print_table, say, wants_json
 
 _SHORT = 12

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from npuforge.cli.flags import NEW_FILE, compile_flags, gear_index_flag, service_flags
+from npuforge.cli.flags import NEW_FILE, gear_index_flag, service_flags
 from npuforge.cli.opening import backend_for, open_model
+from npuforge.cli.options import compile_flags
 from npuforge.cli.output import in_time, print_json, print_table, say, wants_json
 from npuforge.cli.report import describe_estimate
 

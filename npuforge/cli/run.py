@@ -6,8 +6,9 @@ from typing import Any
 import click
 import numpy as np
 
-from npuforge.cli.flags import NEW_FILE, compile_flags, service_flags
+from npuforge.cli.flags import NEW_FILE, service_flags
 from npuforge.cli.opening import backend_for, open_model
+from npuforge.cli.options import compile_flags
 from npuforge.cli.output import in_time, print_json, print_table, say, wants_json
 from npuforge.cli.report import describe_type
 from npuforge.cli.tensor_files import SUFFIXES, outputs_as_json, read_inputs, write_outputs

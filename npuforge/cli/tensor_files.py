@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from npuforge import tensors
-from npuforge.cli.flags import read_json_object
+from npuforge.cli.options import read_json_object
 from npuforge.documents import to_json
 from npuforge.model import write_file
 from npuforge.tensors import Arrays, Port

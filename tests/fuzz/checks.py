@@ -18,7 +18,7 @@ from engines.simulator.loaded import LoadedModel
 from engines.simulator.model_file import read_model_file, write_model_file
 from engines.timing.profile import encode_trace
 from npuforge.cli.atc import parse_input_shape
-from npuforge.cli.flags import _dims, _shape
+from npuforge.cli.options import _dims, _shape
 from schemas.devices import MAX_IDS, expand_device_ids
 from schemas.exports import ExportOptions
 from schemas.graph import Source
