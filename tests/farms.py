@@ -98,7 +98,7 @@ def _plugins(folder):
 
 @contextmanager
 def one_machine(folder, *flags):
-    with Service(folder, *flags, *_plugins(folder), NPUFORGE_TOKEN=ADMIN_TOKEN) as service:
+    with Service(folder, *_plugins(folder), *flags, NPUFORGE_TOKEN=ADMIN_TOKEN) as service:
         yield Farm(service)
 
 
@@ -128,8 +128,8 @@ def several_machines(folder, *flags, members=2, member_flags=("--workers", 1, "-
             folder / "api",
             "--database",
             database,
-            *flags,
             *_plugins(folder / "api"),
+            *flags,
             NPUFORGE_TOKEN=ADMIN_TOKEN,
             **shared,
         )

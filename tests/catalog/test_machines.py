@@ -2,16 +2,12 @@
 
 import shutil
 
-import pytest
-
 from tests import farms
 from tests.catalog.workbench import X, call, chain, scaling
 
 
-@pytest.mark.skipif(
-    not farms.DATABASE, reason="needs PostgreSQL and S3, which .ci/with-farm starts"
-)
 def test_other_machines_get_plugins_by_digest(tmp_path):
+    farms.require_servers()
     plugins = tmp_path / "plugins"
     plugins.mkdir()
     (plugins / "_factor.py").write_text("K = 2\n")
