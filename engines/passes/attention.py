@@ -9,7 +9,7 @@ from engines.ir.types import Shape
 from engines.ops.activations import Tanh
 from engines.ops.casts import Cast
 from engines.ops.contrib.fused import FusedMatMul
-from engines.ops.elementwise import Add, Max
+from engines.ops.elementwise import Add, Max, Mul
 from engines.ops.logic import IsNaN, Where
 from engines.ops.matmul import MatMul, swapped
 from engines.ops.movement import Expand, Tile, Transpose
@@ -29,6 +29,12 @@ from engines.passes.sensitivity import FLOATS
 
 _MOST_STEPS = 10
 """Between the softmax and a product. It keeps the search short on any graph."""
+_COMBINING: dict[type[Op], Masking] = {Add: "add", Mul: "multiply", Max: "at_least"}
+
+
+def _by_head(shape: Shape) -> Shape:
+    """As [batch, heads, queries, keys], with all that is before the heads in the batch."""
+    return prod(shape[:-3]), *(1, *shape)[-3:]
 
 
 @dataclass(slots=True)
@@ -43,23 +49,26 @@ class _Scores:
     softcap: float = 0.0
     maskings: list[Masking] = field(default_factory=list)
     masks: list[Value] = field(default_factory=list)
+    masked_shapes: list[Shape] = field(default_factory=list)
+    """For each mask, that which the scores had."""
     shapes: set[Shape] = field(default_factory=set)
-    """Those that the scores had where a mask was broadcast over them."""
+    """By head, those that the scores had where a mask was broadcast over them."""
     full_shape: Shape | None = None
     """The last that they had where a mask had a matrix for each of theirs."""
 
     @property
     def shape(self) -> Shape:
-        return next(iter(self.shapes), self.full_shape or self.product.outputs[0].shape)
+        return next(iter(self.shapes), _by_head(self.full_shape or self.product.outputs[0].shape))
 
     def masked(self, masking: Masking, shape: Shape, *operands: Value) -> "_Scores":
         self.maskings.append(masking)
         self.masks += operands
+        self.masked_shapes += [shape] * len(operands)
         for stack in {prod(operand.shape[:-2]) for operand in operands} - {1}:
             if stack == prod(shape[:-2]):
                 self.full_shape = shape
             else:
-                self.shapes.add(shape)
+                self.shapes.add(_by_head(shape))
         return self
 
 
@@ -105,8 +114,7 @@ def _scores(build: Builder, value: Value, steps: int = _MOST_STEPS) -> _Scores |
     if scaled := scaled_once(node):
         return _scaled(build, *scaled, steps - 1)
     options: list[tuple[Value, Masking, tuple[Value, ...]]] = []
-    if type(node.op) in (Add, Max):
-        masking: Masking = "add" if type(node.op) is Add else "at_least"
+    if masking := _COMBINING.get(type(node.op)):
         options = [(data, masking, (mask,)) for data, mask in either_order(node)]
     elif type(node.op) is Where:
         condition, chosen, other = node.operands
@@ -182,6 +190,16 @@ def _unrepeated(build: Builder, value: Value, batch: int) -> Value | None:
     return None
 
 
+def _mask_by_head(build: Builder, mask: Value, over: Shape, batch: int, heads: int) -> Value:
+    """A mask that was broadcast `over` scores of some shape, for the scores by head."""
+    if prod(mask.shape[:-2]) == batch * heads > 1:
+        return reshape(build, mask, (batch, heads, *mask.shape[-2:]))
+    if 1 < prod(mask.shape[:-3]) < batch:
+        # Such as one for each window, which all images of the batch share.
+        mask = build(Expand(), mask, build.constant((*over[:-3], 1, 1, 1), "int64"))
+    return reshape(build, mask, _by_head(mask.shape)) if mask.rank > 4 else mask
+
+
 def _objection(node: Node, softmax: Node, scores: _Scores) -> str | None:
     assert isinstance(softmax.op, Softmax | FlatSoftmax)
     tensors, made = [scores.query, scores.keys, node.operands[1]], scores.product.outputs[0]
@@ -193,7 +211,7 @@ def _objection(node: Node, softmax: Node, scores: _Scores) -> str | None:
         return f"'{softmax.name}' is not over the keys, which are the last axis"
     if len({value.dtype for value in tensors}) > 1:
         return "its queries and its values differ in type"
-    if len(scores.shapes) > 1 or len(scores.shape) > 4:
+    if len(scores.shapes) > 1:
         return "its masks need more axes than batch, heads, queries and keys"
     stacks = [prod(value.shape[:-2]) for value in (*tensors, node.outputs[0])]
     shared = all(value.shape[:-2] == (*made.shape[:1], 1) for value in tensors[1:])
@@ -223,7 +241,7 @@ def attention(op: MatMul, node: Node, build: Builder) -> Value | None:
     scale = scores.scale * on_query * on_keys * on_key
     if not isfinite(scale):
         return None
-    batch, heads = (1, 1, *scores.shape)[-4:-2]
+    batch, heads = scores.shape[:2]
     few_keys, few_values = _unrepeated(build, key, batch), _unrepeated(build, value, batch)
     if few_keys and few_values and few_keys.shape[1] == few_values.shape[1]:
         key, value = few_keys, few_values
@@ -233,10 +251,8 @@ def attention(op: MatMul, node: Node, build: Builder) -> Value | None:
     ]
     fused = MaskedAttention(scale, scores.softcap, tuple(scores.maskings), unguarded is not None)
     masks = [
-        reshape(build, mask, (batch, heads, *mask.shape[-2:]))
-        if prod(mask.shape[:-2]) == batch * heads > 1
-        else reshape(build, mask, mask.shape[-4:])
-        for mask in scores.masks
+        _mask_by_head(build, mask, over, batch, heads)
+        for mask, over in zip(scores.masks, scores.masked_shapes, strict=True)
     ]
     result = reshape(build, build.recognised(fused, *by_head, *masks), node.outputs[0].shape)
     for made in build.made:

@@ -17,7 +17,8 @@ _SIZE_INPUTS = (
     | dict.fromkeys(["Col2Im", "Resize", "Slice", "Upsample"], slice(1, None))
     | {"MaxUnpool": slice(2, 3), "STFT": slice(1, None, 2)}
 )
-_PLACE_INPUTS = {"OneHot": 0, "GridSample": 1, "RoiAlign": 1, "MaxRoiPool": 1}
+_PLACE_INPUTS = dict.fromkeys(["GridSample", "MaxRoiPool", "RoiAlign"], slice(1, 2))
+_PLACE_INPUTS["OneHot"] = slice(1)
 _ABRUPT = frozenset({"Sin", "Cos", "Tan", "Mod", "Equal"})
 """The result may change wholly within one rounding of a large input."""
 
@@ -65,8 +66,8 @@ def _needs(node: Node) -> Iterator[_Need]:
         yield from ((value, True) for value in node.inputs[positions])
     if isinstance(op, Loop):
         yield node.bodies[0].outputs[0], False
-    elif op.op_name in _PLACE_INPUTS:
-        yield node.inputs[_PLACE_INPUTS[op.op_name]], False
+    elif positions := _PLACE_INPUTS.get(op.op_name):
+        yield from ((value, False) for value in node.inputs[positions])
     elif op.op_name in _ABRUPT or (
         isinstance(op, Cast | CastLike) and node.outputs[0].dtype in WIDE_INTEGERS
     ):

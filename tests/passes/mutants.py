@@ -22,7 +22,7 @@ _IMAGES = [
     "f = Flatten<axis=3>(x); q = Gemm<transB=0>(f, m, b); k = Gemm<transB=0>(f, n, g);"
     "y = Sub(q, k)",
     "q = MatMulInteger(bytes, i, zero, zeros); k = MatMulInteger(bytes, j, zero, zeros);"
-    "y = Sub(q, k)",
+    "y = Concat<axis=0>(q, k)",
     "t = Transpose<perm=[0, 3, 1, 2]>(x); u = Transpose<perm=[1, 0, 3, 2]>(t); a = Mul(u, #1);"
     "s = Slice(a, #[0], #[9], #[-1], #[1]); e = Expand(s, #[1, 1]); y = Sub(e, #0)",
 ]
@@ -205,7 +205,7 @@ class Mutant:
             return add("CastLike", self._constant(np.float32(values)), source)
 
         def regrouped():
-            lead = rng.choice([[-1], [1, -1], [-1, 1], [-1, 2], [2, -1], [1, 2, -1], [-1, 4]])
+            lead = rng.choice([[-1], [1, -1], [-1, 1], [-1, 2], [2, -1], [2, 2, -1], [-1, 4]])
             first = ints(*lead, table=rng.choice([None, None, self.feeds]))
             last = add("Shape", source, start=-2)
             return add("Reshape", source, add("Concat", first, last, axis=0))

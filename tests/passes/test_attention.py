@@ -36,6 +36,7 @@ FORMS = {
     "scale after the mask": SCORES + "f = Add(s, bias); m = Mul(f, #0.3);" + REST,
     "clamped": SCORES + "f = Add(s, hidden); m = Max(f, #-1e30);" + REST,
     "capped": SCORES + "f = Div(s, #4); t = Tanh(f); m = Mul(t, #2);" + REST,
+    "a temperature for each head": SCORES + "m = Mul(bias, s);" + REST,
     "stacked heads": "a = Reshape(q, #[8, 4, 4]); b = Reshape(k, #[8, 4, 4]); s = MatMul(a, b);"
     "r = Reshape(s, #[2, 4, 4, 4]); f = Where(seen, r, #-inf); m = Reshape(f, #[8, 4, 4]);"
     "p = Softmax(m); w = Reshape(v, #[8, 4, 4]); y = MatMul(p, w)",
@@ -53,11 +54,19 @@ def test_attention_is_one_cube_kernel(form):
         )
 
 
-@pytest.mark.parametrize("shape", [[4, 4], [3, 4, 4], [2, 3, 1, 4]])
-def test_any_rank_up_to_four(shape):
+@pytest.mark.parametrize("shape", [[4, 4], [3, 4, 4], [2, 3, 1, 4], [2, 3, 2, 4, 4]])
+def test_any_rank(shape):
     keys = [*shape[:-2], 4, 4]
     built = checked(attention(FORMS["keys come transposed"], q=shape, k=keys, v=keys))
     assert recognised(built) == {"Attention"}
+
+
+@pytest.mark.parametrize("mask", [[1, 2, 1, 4, 4], [2, 1, 1, 4], [3, 1, 4, 4, 1], [3, 2, 1, 1, 4]])
+def test_windows_and_images_share_the_batch(mask):
+    body = SCORES + "f = Add(s, bias); r = Reshape(f, #[3, 2, 4, 4, 4]); w = Add(r, window);"
+    body += "m = Reshape(w, #[6, 4, 4, 4]);" + REST
+    shapes = {name: [6, 4, 4, 4] for name in "qkv"}
+    assert recognised(checked(attention(body, window=mask, **shapes))) == {"Attention"}
 
 
 def test_one_key_head_serves_all_queries():
