@@ -77,10 +77,12 @@ def _require_image(encoded: Array) -> None:
 def _evaluator(node: bytes, opsets: tuple[tuple[str, int], ...]) -> Any:
     from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
+    from engines.ops._mended import MENDED
+
     proto = onnx.NodeProto.FromString(node)
     inputs, outputs = (
         [onnx.ValueInfoProto(name=name) for name in names if name]
         for names in (proto.input, proto.output)
     )
     graph = onnx.helper.make_graph([proto], "reference", inputs, outputs)
-    return ReferenceEvaluator(graph, opsets=dict(opsets))
+    return ReferenceEvaluator(graph, opsets=dict(opsets), new_ops=MENDED)
