@@ -17,13 +17,27 @@ from engines.ops.windows import Slide, Windowed, padded, steps_of, taps
 
 def pooled(combine: np.ufunc, data: Array, slides: Sequence[Slide], fill: float = 0) -> Array:
     """Reduce each window. Axis by axis, that takes the sum of its sides and not their product."""
-    data = padded(data, slides, fill)
-    for axis, slide in enumerate(slides, start=data.ndim - len(slides)):
+    data, last = padded(data, slides, fill), slides[-1]
+    runs_over_rows = data.size > 0 and last.stride < min(last.kernel, 3)
+    by_axis = slides[:-1] if runs_over_rows else slides
+    for axis, slide in enumerate(by_axis, start=data.ndim - len(slides)):
         parts = [data[(slice(None),) * axis + (slide.tap(tap),)] for tap in range(slide.kernel)]
-        data = combine(parts[0], parts[1]) if len(parts) > 1 else parts[0]
-        for part in parts[2:]:
-            combine(data, part, out=data)
-    return data
+        data = _combined(combine, parts) if len(parts) > 1 else parts[0]
+    if not runs_over_rows:
+        return data
+    # numpy is slow over short or strided rows. So reduce at every place, and pick the steps after.
+    flat, result = data.reshape(-1), np.empty(data.shape, data.dtype)
+    length = flat.size - last.span + 1
+    parts = [flat[tap * last.dilation :][:length] for tap in range(last.kernel)]
+    _combined(combine, parts, result.reshape(-1)[:length])
+    return result[..., last.tap(0)]
+
+
+def _combined(combine: np.ufunc, parts: Sequence[Array], out: Array | None = None) -> Array:
+    result: Array = combine(parts[0], parts[1], out=out)
+    for part in parts[2:]:
+        combine(result, part, out=result)
+    return result
 
 
 def _lowest(dtype: np.dtype[np.generic]) -> float:
