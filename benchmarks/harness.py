@@ -65,6 +65,15 @@ class RealModel:
             if dim.dim_param
         }
 
+    def closeness(self, actual: dict[str, Any]) -> tuple[float, float]:
+        """Of the worst output: the largest error over the largest value, and the cosine."""
+        errors, cosines = [], []
+        for name, wanted in self.expected.items():
+            a, b = (array.astype(np.float64).ravel() for array in (actual[name], wanted))
+            errors.append(np.abs(a - b).max() / np.abs(b).max())
+            cosines.append(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+        return np.max(errors), np.min(cosines)  # Unlike Python's own, these keep a NaN.
+
     def session(self, path: Path | None = None, **settings: Any) -> onnxruntime.InferenceSession:
         """ONNX Runtime with its default optimisations, and the same fixed shapes that we get."""
         options = onnxruntime.SessionOptions()

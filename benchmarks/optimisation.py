@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
 from benchmarks.harness import RealModel, corpus_parser, print_head, print_row, real_models
@@ -35,13 +34,8 @@ def measure(model: RealModel, tools: Toolchain, **options: Any) -> tuple[int, st
     source = Source(format="onnx", digest="0" * 64)
     build = compile_model(source, options | {"shapes": model.shapes}, lambda _: data, tools)
     loaded = LoadedModel(decode_program(build.program), lambda _: data, tools.catalog)
-    outputs = loaded.run(model.inputs).outputs
-    errors, cosines = [], []
-    for name, expected in model.expected.items():
-        got, wanted = (array.astype(np.float64).ravel() for array in (outputs[name], expected))
-        errors.append(np.abs(got - wanted).max() / np.abs(wanted).max())
-        cosines.append(got @ wanted / np.linalg.norm(got) / np.linalg.norm(wanted))
-    return build.summary.kernels, f"{np.max(errors):.1e}", f"{np.min(cosines):.6f}"
+    error, cosine = model.closeness(loaded.run(model.inputs).outputs)
+    return build.summary.kernels, f"{error:.1e}", f"{cosine:.6f}"
 
 
 def main() -> None:

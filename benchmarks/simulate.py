@@ -7,9 +7,6 @@ Both sides use one thread. Our time is a whole `Model.run`, with its tensors' tr
 
 from collections import Counter
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from benchmarks.harness import (
     corpus_parser,
@@ -22,16 +19,6 @@ from benchmarks.harness import (
 )
 
 PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "MatMulInteger")
-
-
-def closeness(actual: dict[str, Any], expected: dict[str, Any]) -> tuple[float, float]:
-    """Of the worst output: the largest error over the largest value, and the cosine."""
-    errors, cosines = [], []
-    for name, wanted in expected.items():
-        a, b = (array.astype(np.float64).ravel() for array in (actual[name], wanted))
-        errors.append(np.abs(a - b).max() / np.abs(b).max())
-        cosines.append(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
-    return max(errors), min(cosines)
 
 
 def main() -> None:
@@ -47,7 +34,7 @@ def main() -> None:
                 client.compile(model.path, shapes=model.shapes, precision=precision)
                 for precision in ("origin", "fp16")
             )
-            error, cosine = closeness(built.run(model.inputs), model.expected)
+            error, cosine = model.closeness(built.run(model.inputs))
             engines = Counter(row["engine"] for row in built.assignments)
             off = sum(
                 r["op"] in PRODUCTS and r["engine"] not in ("aicore", None)

@@ -22,6 +22,22 @@ class SequenceInsert(OpRun):
         return ([*held[:at], tensor, *held[at:]],)
 
 
+class Normalizer(OpRun):
+    """Theirs divides by the largest magnitude, not the largest value, and takes no single row."""
+
+    op_domain = "ai.onnx.ml"
+
+    def _run(self, x: Array, norm: str = "MAX") -> Any:
+        rows = x.astype(np.float32)
+        if norm == "MAX":
+            divisor = rows.max(axis=-1, keepdims=True)
+        elif norm in ("L1", "L2"):
+            divisor = np.linalg.norm(rows, int(norm[1]), axis=-1, keepdims=True)
+        else:
+            raise ValueError(f"the norm is '{norm}', and must be MAX, L1 or L2")
+        return (rows / np.where(divisor == 0, 1, divisor),)
+
+
 class SVMClassifier(op_svm_classifier.SVMClassifier):
     """Theirs has wrong probabilities for three classes or more."""
 
@@ -52,4 +68,4 @@ def _coupled(beats: Array) -> Array:
     return shares
 
 
-MENDED = [SequenceInsert, SVMClassifier]
+MENDED = [Normalizer, SequenceInsert, SVMClassifier]

@@ -160,7 +160,7 @@ class BlobFiles:
                     with suppress(OSError):
                         os.utime(self._seal_path(digest))
                 return path
-            if blake3().update_mmap(path).hexdigest() == digest:
+            if blake3(max_threads=blake3.AUTO).update_mmap(path).hexdigest() == digest:
                 self._seal(digest, stamp)
                 return path
             self._remove_file(digest)

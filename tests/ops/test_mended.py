@@ -37,3 +37,12 @@ def test_probabilities_of_three_classes():
             coefficients = [1.0, -1.0, -0.7, 0.7, 0.9, -0.9],
             prob_a = [-2.0, -1.5, -3.0], prob_b = [0.1, 0.0, -0.2]>(x) }}"""
     assert_same(build(model).run({"x": X}), run_ort(model, {"x": X}), atol=1e-5)
+
+
+@pytest.mark.parametrize("norm", ["MAX", "L1", "L2"])
+@pytest.mark.parametrize("x", [np.float32([[1, -2], [-3, -1], [0, 0]]), np.int64([2, -5])])
+def test_rows_are_normalised(norm, x):
+    kind = "float" if x.dtype == np.float32 else "int64"
+    model = f"""{HEAD} g ({kind}{list(x.shape)} x) => (y) {{
+        y = ai.onnx.ml.Normalizer<norm = "{norm}">(x) }}"""
+    assert_same(build(model).run({"x": x}), run_ort(model, {"x": x}), atol=1e-6)
