@@ -77,8 +77,12 @@ class Connection:
         params: dict[str, Any] | None = None,
         headers: dict[str, str] | None = None,
         repeatable: bool = True,
+        into: bytearray | None = None,
     ) -> httpx.Response:
-        """A request that is not `repeatable` is sent again only if it surely had no effect."""
+        """A request that is not `repeatable` is sent again only if it surely had no effect.
+
+        A large answer is best read `into` a buffer, where it is held only once.
+        """
         params = {name: value for name, value in (params or {}).items() if value is not None}
         give_up_at, pause_s = None, 0.1
         while True:
@@ -88,9 +92,13 @@ class Connection:
             )
             failure: Exception
             try:
-                response = self._http.send(request, stream=stream)
+                response = self._http.send(request, stream=stream or into is not None)
                 self._was_reached = True
                 if response.is_success:
+                    if into is not None:
+                        into.clear()
+                        for piece in response.iter_bytes():
+                            into += piece
                     return response
                 response.read()
             except httpx.TransportError as error:

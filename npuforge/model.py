@@ -174,10 +174,12 @@ class Model(BuiltModel):
         types += [(port["name"], port["dtype"]) for port in ports]
         if all(tensors.fits_safetensors(name, dtype) for name, dtype in types):
             headers = {"Content-Type": "application/octet-stream"}
-            content = tensors.to_safetensors(inputs)
-            response = self.connection.request("POST", path, content=content, headers=headers)
+            content, body = tensors.to_safetensors(inputs), bytearray()
+            response = self.connection.request(
+                "POST", path, content=content, headers=headers, into=body
+            )
             return Run(
-                tensors.from_safetensors(response.content, ports),
+                tensors.from_safetensors(body, ports),
                 response.headers["Npuforge-Devices"].split(","),
                 float(response.headers["Npuforge-Latency-Us"]),
             )

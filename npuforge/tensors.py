@@ -1,11 +1,12 @@
 """Arrays to and from the bodies of a run."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, TensorSpec, deserialize
+from safetensors import SafetensorError, TensorSpec
 from safetensors.numpy import save
 
 Arrays = dict[str, NDArray[Any]]
@@ -64,11 +65,14 @@ def to_safetensors(arrays: Arrays) -> bytes:
     return save({name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
-def from_safetensors(content: bytes, ports: Iterable[Port]) -> Arrays:
-    """The arrays of the ports, in their order."""
-    entries = dict(deserialize(content))
+def from_safetensors(content: bytearray, ports: Iterable[Port]) -> Arrays:
+    """The arrays of the ports, in their order. They are views, where the library would copy."""
+    data_start = 8 + int.from_bytes(content[:8], "little")
+    entries, data = json.loads(content[8:data_start]), memoryview(content)[data_start:]
     return {
-        name: np.frombuffer(entry["data"], numpy_type(port["dtype"])).reshape(entry["shape"])
+        name: np.frombuffer(data[slice(*entry["data_offsets"])], numpy_type(port["dtype"])).reshape(
+            entry["shape"]
+        )
         for port in ports
         if (entry := entries.get(name := port["name"]))
     }

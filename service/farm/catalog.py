@@ -1,6 +1,7 @@
 """What names resolve to at present, against which cached builds are checked."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from engines.catalog.store import Snapshot
 from engines.targets import load_targets
@@ -25,12 +26,14 @@ class Catalog:
         except ValueError as error:
             raise CannotStart(f"A target cannot be read: {error}") from None
         self.compiler = compiler_version()
-        self._limits = settings.limits
+        self._environment = Environment(settings.limits, self.targets, self.manifest)
         self.fixed = {f"target:{name}": target.digest for name, target in self.targets.items()}
         self.fixed["compiler"] = self.compiler
 
     def environment(self, manifest: CatalogManifest | None = None) -> Environment:
-        return Environment(self._limits, self.targets, manifest or self.manifest)
+        if self._environment.catalog is not (manifest := manifest or self.manifest):
+            self._environment = replace(self._environment, catalog=manifest)
+        return self._environment
 
     def publish(self, snapshot: Snapshot, index: str | None) -> None:
         self._recent.put(index, snapshot, 1)

@@ -29,6 +29,12 @@ _BUILD = select(*(column for column in builds.c if column.name not in ("key", "g
     builds.c.id == bindparam("id")
 )
 _GEAR_ROWS = select(builds.c.gear_rows).where(builds.c.id == bindparam("id"))
+_ANY_CLAIM = (
+    select(model_claims.c.spec, model_claims.c.build_id)
+    .where(model_claims.c.model_id == bindparam("id"))
+    .order_by(model_claims.c.owner != bindparam("owner"))
+)
+_OWN_CLAIM = _ANY_CLAIM.where(model_claims.c.owner == bindparam("owner"))
 _WEIGHTS = select(models.c.blobs).where(models.c.id == bindparam("id"))
 
 
@@ -136,11 +142,8 @@ class Models:
         known = self._recent.get(model_id)
 
         def read(connection: Connection) -> StoredModel:
-            claim = connection.execute(
-                select(model_claims.c.spec, model_claims.c.build_id)
-                .where(model_claims.c.model_id == model_id, caller.sees(model_claims))
-                .order_by(model_claims.c.owner != caller.name)
-            ).first()
+            query = _ANY_CLAIM if caller.role == "admin" else _OWN_CLAIM
+            claim = connection.execute(query, {"id": model_id, "owner": caller.name}).first()
             model = claim and (known or _read_model(connection, model_id))
             if not claim or not model:
                 raise _unknown_model(model_id)

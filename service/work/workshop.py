@@ -1,10 +1,11 @@
 """What a function is given when it runs in a compile worker or on a device."""
 
 import json
+import pickle
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from schemas.library import Blob
@@ -27,13 +28,26 @@ _MOST_MODELS = 256
 """However small its tensors, a loaded model holds its program, and a descriptor for each blob."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Environment:
     """The API server's view of the compiler. It travels with every order."""
 
     limits: Limits
     targets: Mapping[str, Target]
     catalog: CatalogManifest
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps((self.limits, self.targets, self.catalog))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is most of a small order, and seldom changes, so each side converts it once."""
+        return _environment, (self._pickled,)
+
+
+@lru_cache(4)
+def _environment(pickled: bytes) -> Environment:
+    return Environment(*pickle.loads(pickled))
 
 
 @dataclass(frozen=True, slots=True)
