@@ -89,7 +89,7 @@ def corpus_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("corpus", type=Path, help="the folder that export_models.py wrote")
     parser.add_argument("names", nargs="*", help="by default, every model in it")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     return parser
 
 
@@ -116,7 +116,9 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def median_seconds(work: Callable[[], object], rounds: int) -> float:
+def median_seconds(work: Callable[[], object], rounds: int, *, after_one: bool = False) -> float:
+    if after_one:
+        work()
     return statistics.median(seconds(work) for _ in range(rounds))
 
 

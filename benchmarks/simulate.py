@@ -5,6 +5,7 @@ python -m benchmarks.simulate CORPUS [NAME ...]
 Both sides use one thread. Our time is a whole `Model.run`, with its tensors' trip over HTTP.
 """
 
+import statistics
 from collections import Counter
 from functools import partial
 
@@ -41,12 +42,13 @@ def main() -> None:
                 for r in built.assignments
             )
             session = model.session(intra_op_num_threads=1)
-            runs = [partial(built.run), partial(session.run, None), partial(half.run)]
-            times = []
-            for run in runs:
-                run(model.inputs)
-                times.append(median_seconds(partial(run, model.inputs), arguments.rounds))
-            ours, peer, narrow = times
+            runs = built.run, partial(session.run, None), half.run
+            # In turns, so that all three see the same machine. Each turn's first run is not timed.
+            turns = [
+                [median_seconds(partial(run, model.inputs), 3, after_one=True) for run in runs]
+                for _ in range(arguments.rounds)
+            ]
+            ours, peer, narrow = map(statistics.median, zip(*turns, strict=True))
             ratios.append([ours / peer, narrow / ours])
             figures = f"{error:.1e}", f"{cosine:.6f}", off, engines["aicpu"], engines["host_cpu"]
             print_row(model.name, *figures, 1e3 * ours, 1e3 * peer, *ratios[-1])
