@@ -156,7 +156,7 @@ class Planner:
         results = [registers[value] for value in kernel.outputs]
         form += [(value.type, value.constant is None) for value in registers]
         key = (*form, *results)
-        needs = self._needs.get(key) or self._needs_of(kernel, key)
+        needs = self._needs_of(kernel, key)
         if needs.is_dynamic_cause:
             self.dynamic_causes[nodes[0].name] = None
 
@@ -178,6 +178,9 @@ class Planner:
         return Job(task, nodes, moved, list(needs.touched), needs.cost, label, overwritable)
 
     def _needs_of(self, kernel: Kernel, key: Hashable) -> _Needs:
+        """`key` holds the kernel's engine, ops, wiring and types."""
+        if known := self._needs.get(key):
+            return known
         builder, nodes, target = kernel.engine.builder, kernel.nodes, self.target
         assert builder
         moved = kernel.inputs + kernel.outputs

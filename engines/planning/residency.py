@@ -43,9 +43,9 @@ def cached_costs(plan: Plan, jobs: Sequence[Job], target: Target, may_slice: boo
 
     # The cheapest way to each count of slices so far: its time, and its costs as a linked list.
     paths: dict[int, tuple[float, _Link | None]] = dict.fromkeys(savings, (0.0, None))
-    for index, job in enumerate(jobs):
+    for index, (job, (loads, _)) in enumerate(zip(jobs, traffic, strict=True)):
         weights = fed = 0
-        for number, size in traffic[index][0]:
+        for number, size in loads:
             kind = plan.buffers[number].kind
             weights, fed = weights + size * (kind == "weight"), fed + size * (kind == "internal")
         samples, spilled = _samples(job), max(fed - capacity, 0)
